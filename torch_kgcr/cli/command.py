@@ -1,0 +1,50 @@
+"""What turns a function into a subcommand."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from torch_kgcr.cli import options
+from torch_kgcr.errors import InputError
+
+_READING = ("split_seed", "temporal", "columns", "header", "delimiter", "sheet", "spaces")
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+def command(*decorators: options.Decorator, graph: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
+    """A subcommand with a GRAPH argument, its own options and the common ones. Its function takes a ``Job`` first.
+
+    Args:
+        decorators: Its own arguments and options.
+        graph: The default of GRAPH, if it has one.
+    """
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def start(graph: str, device: str, memory: str, as_json: bool, **arguments: Any) -> None:
+            # Large blocks come and go all the time, and faulting them in by small pages can cost as much as a matmul.
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+            from torch_kgcr.cli.job import started
+
+            reading = {name: arguments.pop(name) for name in _READING}
+            try:
+                with started(graph, reading, device, memory, as_json) as job:
+                    function(job, **arguments)
+            except BrokenPipeError:
+                raise
+            except (InputError, OSError) as error:
+                raise _BadInput(str(error)) from None
+            except KeyboardInterrupt:
+                click.echo("Interrupted.", err=True)
+                raise SystemExit(130) from None
+
+        argument = click.argument("graph") if graph is None else click.argument("graph", default=graph)
+        return click.command()(options.together(argument, *decorators, options.running, options.reading)(start))
+
+    return decorate

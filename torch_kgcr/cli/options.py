@@ -1,0 +1,89 @@
+"""Options that several commands have."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(min=1)
+SEED = click.IntRange(0, 2**32 - 1)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator, in the order given."""
+
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+
+def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+reading = together(
+    click.option("--split-seed", type=SEED, default=0, metavar="N", help="Decides how a single file is split."),
+    click.option("--temporal", is_flag=True, help="Split all links by their time column."),
+    click.option("--columns", callback=_list, metavar="H,R,T[,TIME]", help="The columns, by name or by number from 1."),
+    click.option("--header", type=click.IntRange(min=0), metavar="LINE", help="The header's line, or 0 for none."),
+    click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="The character between fields, or 'tab'."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--spaces", type=click.Choice(["keep", "strip"]), help="What to do with spaces around names."),
+)
+running = together(
+    click.option("--device", default="cpu", show_default=True, metavar="NAME", help="cpu, cuda or cuda:N."),
+    click.option("--memory", default="1GB", show_default=True, metavar="SIZE", help="The working memory budget."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+)
+training = together(
+    click.option(
+        "--architecture",
+        default="complex",
+        metavar="NAME",
+        help="complex (default), distmult, cp, transe, rotate or cible.",
+    ),
+    click.option(
+        "--recipe", default="default", metavar="NAME", help="default, plain, n3, dura, compile-n or compile-d."
+    ),
+    click.option(
+        "--epochs", type=POSITIVE, metavar="N", help="By default the recipe's, which goes by the graph's size."
+    ),
+    click.option("--hidden-channels", type=POSITIVE, metavar="N", help="The rank. By default the recipe's."),
+)
+seed = click.option("--seed", type=SEED, default=0, metavar="N", help="Decides every draw but the split.")
+types = click.option("--types", callback=_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'.")
+report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")
+solver = together(
+    click.option("--solver", metavar="NAME", help="cqd, cqd-hybrid, qto or calibrated. By default the model's best."),
+    click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps."),
+)
+queries = together(
+    click.option("--queries", type=PATH, help="A BetaE or Query2box folder, or a file of SPARQL queries."),
+    types,
+    click.option(
+        "--split", type=click.Choice(["test", "val", "valid"]), default="test", help="The split that is missing."
+    ),
+    click.option("--pairs", type=POSITIVE, default=1000, metavar="N", help="With no queries: pairs to sample (1000)."),
+)
+
+
+def sampling(default: str) -> Decorator:
+    """The option for how queries are drawn."""
+    choices = click.Choice(["balanced", "classic"])
+    return click.option(
+        "--sampling",
+        type=choices,
+        default=default,
+        show_default=True,
+        help="Fill each stratum alike, or draw at random.",
+    )

@@ -1,0 +1,121 @@
+"""Link prediction benchmarks that come as text files."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torch_kgcr.datasets.base import KnowledgeGraphDataset
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.io import read_graph
+from torch_kgcr.io.files import locate, read_text
+from torch_kgcr.io.layout import Format
+from torch_kgcr.io.tables import read_table
+
+_GITHUB = "https://raw.githubusercontent.com"
+
+
+def checksum(kg: KnowledgeGraph) -> str:
+    """A SHA-256 of each split's links by name. Copies that differ in row order or line ends have the same one."""
+    frame = kg.to_frame()
+    return hashlib.sha256("\n".join(sorted(frame["split"].str.cat(frame.iloc[:, :3], sep="\t"))).encode()).hexdigest()
+
+
+class _TextDataset(KnowledgeGraphDataset):
+    files = ["train.txt", "valid.txt", "test.txt"]
+    sha256: str
+
+    @property
+    def raw_file_names(self) -> list[str]:
+        return [path.name if (path := locate(Path(self.raw_dir), name)) else name for name in self.files]
+
+    def download(self) -> None:
+        absent = [name for name in self.files if locate(Path(self.raw_dir), name) is None]
+        fetched = [self.fetch(f"{self.url.rstrip('/')}/{name}", name, None) for name in absent]
+        try:
+            self.read()
+        except InputError:  # A bad download must not pass for a file that the user put there.
+            for path in fetched:
+                path.unlink()
+            raise
+
+    def read(self) -> KnowledgeGraph:
+        return self._verified(read_graph(self.raw_dir))
+
+    def _verified(self, kg: KnowledgeGraph) -> KnowledgeGraph:
+        if checksum(kg) != self.sha256:
+            raise InputError(
+                f"the links in {self.raw_dir} do not have the checksum of {type(self).__name__}; delete them to download again"
+            )
+        return kg
+
+
+class FB15k237(_TextDataset):
+    """FB15k-237 (Toutanova and Chen 2015): 14,541 entities, 237 relations."""
+
+    url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/FB15k-237"
+    sha256 = "be0cfc83456019db8ac9876b464ce43f9b67704fa255c0f7d4743bb9c0eaae80"
+
+
+class WN18RR(_TextDataset):
+    """WN18RR (Dettmers et al. 2018): 40,943 entities, 11 relations."""
+
+    url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/WN18RR/original"
+    sha256 = "f8b4d6ebe45b28dd0792ab4145473d3174d2076e1af7d92f06360585a16a5e90"
+
+
+class RNNLogic(_TextDataset):
+    """The splits of Qu et al. (2021), with 30% of the links in train.
+
+    Args:
+        name: ``"umls"`` or ``"kinship"``.
+    """
+
+    checksums = {
+        "umls": "a54cd9f8995742b73f571f8834deb31f46e6f396144f7a395d215234179a32f6",
+        "kinship": "ec640f724a058553074e5fb0dd8e5967be6bc8d8cf46b2063a2f7fa1da97b945",
+    }
+
+    def __init__(self, root: str | Path, name: str, **options: Any) -> None:
+        if name not in self.checksums:
+            raise unknown("RNNLogic graph", name, self.checksums)
+        self.url = f"{_GITHUB}/DeepGraphLearning/RNNLogic/c890b025a14d6294d93222388a449fda8a851009/data/{name}"
+        self.sha256 = self.checksums[name]
+        super().__init__(Path(root, name), **options)
+
+
+class ICEWS18(_TextDataset):
+    """ICEWS18 (Boschee et al. 2015; Jin et al. 2020), without its times: 23,033 entities, 256 relations.
+
+    Args:
+        temporal: Whether to split it anew by time, which gives the graph of ICEWS18+H.
+    """
+
+    url = "https://github.com/INK-USC/RE-Net/raw/master/data/ICEWS18"
+    files = [*_TextDataset.files, "entity2id.txt", "relation2id.txt"]
+    sha256 = "c2a8affae8947c70a42216a85cfd3f20232006735fd1ba000332fac466b6c189"
+
+    def __init__(self, root: str | Path, temporal: bool = False, **options: Any) -> None:
+        self.temporal = temporal
+        super().__init__(root, **options)
+
+    @property
+    def processed_file_names(self) -> list[str]:
+        return ["temporal-" * self.temporal + name for name in super().processed_file_names]
+
+    def read(self) -> KnowledgeGraph:
+        *splits, entities, relations = map(Path, self.raw_paths)
+        entity, relation = (
+            {fields[1]: fields[0] for line in read_text(path).split("\n") if len(fields := line.split("\t")) > 1}
+            for path in (entities, relations)
+        )
+        tables: dict[str, pd.DataFrame] = {}
+        for split, path in zip(("train", "val", "test"), splits, strict=True):
+            table = tables[split] = read_table(path, Format(header=0, temporal=True))
+            for role, names in (("head", entity), ("relation", relation), ("tail", entity)):
+                if table[role].isin(names).all():  # The source has ids. A copy may have names already.
+                    table[role] = table[role].map(names)
+        kg = self._verified(read_graph(tables))
+        return read_graph(tables, temporal=True) if self.temporal else kg

@@ -1,0 +1,101 @@
+"""Query metrics by stratum, with bootstrap intervals."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import scatter
+
+from torch_kgcr.evaluation.ranks import METRICS, metric_values
+from torch_kgcr.memory import chunks
+from torch_kgcr.query.shapes import type_order
+from torch_kgcr.symbolic import Audit
+from torch_kgcr.symbolic.residual import NOT_STRATA
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RESAMPLES = 1000
+
+
+class QueryResults:
+    """The ranks of a solver, and their metrics.
+
+    A metric is averaged over a query's answers in the stratum, then over queries. Each type has two totals: ``all``
+    covers every hard answer, as published figures do, and ``balanced`` is the plain mean of its strata.
+    ``mrr_low`` and ``mrr_high`` bound a 95% interval from resampling each stratum's queries.
+
+    Attributes:
+        audit: The pairs and their labels.
+        ranks: The rank of each pair.
+    """
+
+    def __init__(self, audit: Audit, ranks: Tensor, seed: int = 0) -> None:
+        self.audit, self.ranks, self.seed = audit, ranks, seed
+
+    def by_query(self, pairs: Tensor) -> Tensor:
+        """``[Q, 5]``: the metrics of each query that has some of these pairs."""
+        _, slot = self.audit.query[pairs].cpu().unique(return_inverse=True)
+        return scatter(metric_values(self.ranks[pairs.cpu()]), slot, reduce="mean")
+
+    @cached_property
+    def _rows(self) -> list[dict[str, Any]]:
+        generator, rows = torch.Generator().manual_seed(self.seed), []
+
+        def row(name: str, label: str, groups: list[Tensor]) -> dict[str, Any]:
+            values = [self.by_query(pairs) for pairs in groups]
+            means = torch.stack([value.mean(0) for value in values]).mean(0)
+            draws = torch.stack([resampled_means(value[:, 0], generator) for value in values]).mean(0)
+            pairs = torch.cat(groups)
+            counts = {"queries": len(self.audit.query[pairs].unique()), "pairs": len(pairs)}
+            metrics = dict(zip(METRICS, means.tolist(), strict=True))
+            low, high = interval(draws)
+            return {"type": name, "reduces_to": label, **counts, **metrics, "mrr_low": low, "mrr_high": high}
+
+        for batch, groups in self.audit.groups():
+            rows += [row(batch.type, residual.name, [pairs]) for residual, pairs in groups.items()]
+            if groups:
+                rows.append(row(batch.type, "all", [torch.cat(list(groups.values()))]))
+            if strata := [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA]:
+                rows.append(row(batch.type, "balanced", strata))
+        return rows
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One dictionary for each ``type`` and ``reduces_to``, with its ``queries``, ``pairs`` and metrics."""
+        return [dict(row) for row in self._rows]
+
+    def mean(self, reduces_to: str = "balanced", metric: str = "mrr") -> float:
+        """The mean over types of one of their rows."""
+        return float(torch.tensor([row[metric] for row in self._rows if row["reduces_to"] == reduces_to]).mean())
+
+    def to_frame(self) -> pd.DataFrame:
+        """:meth:`rows` as a table."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows)
+
+    def matrix(self, metric: str = "mrr") -> pd.DataFrame:
+        """One metric, with types down and what they reduce to across."""
+        table = self.to_frame().pivot_table(metric, "type", "reduces_to", sort=False)
+        return table[sorted(table, key=lambda name: (name in ("all", "balanced"), type_order(name)))]
+
+    def __repr__(self) -> str:
+        return self.matrix().to_string(float_format="%.3f", na_rep="")
+
+    def _repr_html_(self) -> str:
+        return self.matrix().to_html(float_format="%.3f", na_rep="")
+
+
+def resampled_means(values: Tensor, generator: torch.Generator) -> Tensor:
+    """The means of ``RESAMPLES`` bootstrap samples of ``values``."""
+    parts = chunks(RESAMPLES, max(1, 2**20 // len(values)))
+    draws = (torch.randint(len(values), (part.stop - part.start, len(values)), generator=generator) for part in parts)
+    return torch.cat([values.take(draw).mean(1) for draw in draws])
+
+
+def interval(draws: Tensor) -> list[float]:
+    """The middle 95% of bootstrap draws."""
+    return draws.quantile(draws.new_tensor([0.025, 0.975])).tolist()

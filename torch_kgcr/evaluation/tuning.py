@@ -1,0 +1,117 @@
+"""Choosing a solver's settings on validation queries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.evaluation.adapters import learn_adapters, pair_weights
+from torch_kgcr.evaluation.links import check_model
+from torch_kgcr.evaluation.queries import Ranker
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
+from torch_kgcr.nn.solvers import SOLVERS, CalibratedCQD, Solver
+from torch_kgcr.nn.solvers.cqd import NORMALIZATIONS
+from torch_kgcr.nn.solvers.fuzzy import T_NORMS
+from torch_kgcr.progress import track
+from torch_kgcr.symbolic.audit import audit_on
+
+_BEAMS = (8, 32, 128)
+GRIDS: dict[str, dict[str, Sequence[Any]]] = {
+    "cqd": {"normalization": NORMALIZATIONS, "t_norm": tuple(T_NORMS), "beam": _BEAMS},
+    "cqd-hybrid": {"normalization": NORMALIZATIONS, "t_norm": tuple(T_NORMS), "beam": _BEAMS},
+    "qto": {"t_norm": tuple(T_NORMS), "negation_scale": (3.0, 6.0)},
+    "calibrated": {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": _BEAMS},
+}
+
+
+def _saved(model: Any) -> dict[str, dict[str, Any]]:
+    return getattr(getattr(model, "record", None), "solvers", {})
+
+
+def default_solver(model: Any) -> str:
+    """The name of the solver that :func:`make_solver` picks for a model."""
+    return next(iter(_saved(model)), "calibrated")
+
+
+def make_solver(name: str | None, model: Any, observed: Data, **settings: Any) -> Solver:
+    """A solver by name, with the settings that were saved with the model, under those given here.
+
+    With no name, it is the model's best solver on validation queries or, if none were tried, ``calibrated``.
+    """
+    saved, name = _saved(model), name or default_solver(model)
+    if name not in SOLVERS:
+        raise unknown("solver", name, SOLVERS)
+    if name == "qto" and "beam" in settings:
+        raise InputError("qto is exact and takes no beam")
+    return SOLVERS[name](model, observed, **(saved.get(name, {}) | settings))  # type: ignore[call-arg]
+
+
+def tune_solver(
+    name: str,
+    model: Any,
+    kg: KnowledgeGraph,
+    queries: QuerySet,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    objective: str = "balanced",
+    seed: int = 0,
+    progress: bool = False,
+    **fixed: Any,
+) -> tuple[dict[str, Any], float]:
+    """Searches a solver's settings one at a time, keeping each winner, and returns them with their MRR.
+
+    For ``calibrated``, adapters are then learned on most of the queries, and kept where they win on the rest.
+
+    Args:
+        name: ``cqd``, ``cqd-hybrid``, ``qto`` or ``calibrated``.
+        model: The link predictor.
+        kg: The graph.
+        queries: Validation queries, from ``sample_queries(kg, split="val")``.
+        grid: The values to try for each setting. By default beam, t-norm and normalisation, where the solver has them.
+        objective: The row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
+        seed: Decides the adapters' batches.
+        progress: Whether to show a bar.
+        fixed: Settings to pass to the solver as they are.
+    """
+    if queries.split != "val":
+        raise InputError(f"settings are chosen on validation queries, and these are for {queries.split}")
+    if name not in SOLVERS:
+        raise unknown("solver", name, SOLVERS)
+    check_model(model, kg)
+    index = TripleIndex(kg.train, kg.val)
+    ranker = Ranker(index, audit_on(index, queries))
+    weights: Tensor = pair_weights(ranker.audit, objective).cpu()
+    solver = SOLVERS[name](model, kg.train, **fixed)  # type: ignore[call-arg]
+    grid = {key: values for key, values in (GRIDS[name] if grid is None else grid).items() if key not in fixed}
+    for key, values in grid.items():
+        if getattr(solver, key) not in values:
+            setattr(solver, key, values[len(values) // 2])
+
+    def mrr() -> float:
+        return float((weights / ranker.ranks(solver)).sum())
+
+    best = mrr()
+    trials = [(key, value) for key, values in grid.items() for value in values if value != getattr(solver, key)]
+    for key, value in track(trials, f"Tuning {name}", progress):
+        before = getattr(solver, key)
+        setattr(solver, key, value)
+        if (score := mrr()) > best:
+            best = score
+        else:
+            setattr(solver, key, before)
+    settings = {key: getattr(solver, key) for key in grid}
+    if isinstance(solver, CalibratedCQD):
+        learn_adapters(solver, ranker, objective, seed, progress)
+        settings["adapters"], best = {kind: value.tolist() for kind, value in solver.adapters.items()}, mrr()
+    return settings, best
+
+
+def tune_solvers(
+    model: Any, kg: KnowledgeGraph, queries: QuerySet, names: Iterable[str] = tuple(SOLVERS), **options: Any
+) -> dict[str, dict[str, Any]]:
+    """:func:`tune_solver` for several solvers alike: the settings of each, with the best solver first."""
+    results = {name: tune_solver(name, model, kg, queries, **options) for name in names}
+    return {name: results[name][0] for name in sorted(results, key=lambda name: -results[name][1])}

@@ -1,0 +1,195 @@
+"""The entities that a model composes a head from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, require_positive, unknown
+from torch_kgcr.explain.risk import connected_mask, residual_ratio, training_view
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex
+from torch_kgcr.graph.edges import check_ids
+from torch_kgcr.graph.sparse import expand, find
+from torch_kgcr.nn import Scorer
+from torch_kgcr.nn.kge.scorer import as_real, evaluating
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+VIEWS = ("factorization", "distance", "prototype")
+TOP = 8
+
+
+def view_of(model: Any, scorer: Scorer, view: str | None) -> str:
+    """The view to take of a model. One that we trained with DURA is seen as distances, as in the paper."""
+    if view is not None and view not in VIEWS:
+        raise unknown("view", view, VIEWS)
+    recipe = getattr(getattr(model, "record", None), "recipe", None)
+    return view or ("distance" if recipe is not None and recipe.dura else scorer.view)
+
+
+def composition_weights(
+    model: Any, train: Data, head: int, rel_type: int, view: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The other heads of a relation and their weights α in the composition of ``head``, the most relied on first.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        train: The training links.
+        head: The head's id.
+        rel_type: The relation's id, or ``r + num_relations`` for an inverse.
+        view: ``"factorization"``: the minimum-norm least-squares coefficients (Cui and Zhang 2024, Eq. 8).
+            ``"distance"``: the distances of Eq. 14 and 19, where lower means closer. ``"prototype"``: the scores of
+            Eq. 16. By default, the model's own.
+    """
+    scorer, index = training_view(model, train)
+    heads = torch.tensor([head], device=index.device)
+    check_ids(heads, index.num_nodes, "entity")
+    check_ids(heads.new_tensor([rel_type]), 2 * index.num_relations, "relation")
+    with evaluating(model):
+        others, weights = ranked_weights(scorer, index, heads, rel_type, view_of(model, scorer, view))
+    return others[others != head], weights[others != head]
+
+
+def ranked_weights(
+    scorer: Scorer, index: TripleIndex, head_index: Tensor, rel_type: int, view: str, top: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """``[B, K]`` heads of a relation and their weights, the most relied on first. A head's own entry is its last."""
+    others = index.heads(rel_type)
+    if len(others) == 0:
+        return others.expand(len(head_index), 0), others.double().expand(len(head_index), 0)
+    own, pool = ((ids, torch.full_like(ids, rel_type)) for ids in (head_index, others))
+    if view == "prototype":
+        weights = scorer.prototype_scores(*own)[:, others].double()
+    elif view == "distance":
+        weights = torch.cdist(scorer.translate(*own).double(), scorer.translate(*pool).double())
+    else:
+        targets, basis = (as_real(scorer.factors(ids, rel, ids)[0]).double() for ids, rel in (own, pool))
+        weights = _least_squares(basis, targets, *find(others, head_index))
+    rank = (weights if view == "distance" else -weights).masked_fill(others == head_index[:, None], torch.inf)
+    order = rank.argsort(dim=1, stable=True)[:, :top]
+    return others[order], weights.gather(1, order)
+
+
+def _least_squares(basis: Tensor, targets: Tensor, position: Tensor, inside: Tensor) -> Tensor:
+    """Each target's minimum-norm coefficients over the rows of ``basis``, less its own row if it is ``inside``.
+
+    One SVD serves all targets: leaving a row out is a correction of rank one.
+    """
+    u, s, vh = torch.linalg.svd(basis, full_matrices=False)
+    rank = int((s > 1e-6 * s[0]).sum())
+    u, s, vh = u[:, :rank], s[:rank], vh[:rank]
+    weights = (targets @ vh.T / s) @ u.T
+    own = u[position[inside]]
+    leverage = own.square().sum(1, keepdim=True)
+    # With leverage 1 the other rows do not span it, and the coefficients are those of its projection.
+    projected = -((own / s.square()) @ u.T) / (own / s).square().sum(1, keepdim=True)
+    weights[inside] = torch.where(leverage > 1 - 1e-9, projected, weights[inside] / (1 - leverage))
+    return weights
+
+
+def jaccard(index: TripleIndex, left: Tensor, right: Tensor) -> Tensor:
+    """The Jaccard coefficient between the ``(relation, tail)`` sets of each two entities."""
+    left_size, right_size = index.links_of(left)[1], index.links_of(right)[1]
+    fewer, more = left.where(left_size <= right_size, right), right.where(left_size <= right_size, left)
+    pair, link = expand(*index.links_of(fewer))
+    common = torch.bincount(
+        pair[index.contains(more[pair], index.relation_of(link), index.tails[link])], minlength=len(left)
+    )
+    return common / (left_size + right_size - common).clamp(min=1)
+
+
+@dataclass(repr=False)
+class Composition:
+    """How a model composes the head of ``(head, relation, ?)``.
+
+    Attributes:
+        head: The head's name.
+        relation: The relation's name, after ``^`` if it is the inverse.
+        view: What the weights are. See :func:`composition_weights`.
+        entities: The ``entity`` and ``weight`` of the most relied on, and whether each is ``connected`` to the head.
+        tail: The model's best tail.
+        residual_ratio: The share of that triple that no composition accounts for (Eq. 9).
+        rationality: The mean Jaccard coefficient between the links of the head and those of each of its top 8.
+    """
+
+    head: str
+    relation: str
+    view: str
+    entities: list[dict[str, Any]]
+    tail: str
+    residual_ratio: float
+    rationality: float
+
+    def to_frame(self) -> pd.DataFrame:
+        """``entities`` as a table."""
+        import pandas as pd
+
+        return pd.DataFrame(self.entities, columns=["entity", "weight", "connected"])
+
+    def __repr__(self) -> str:
+        return f"{self.to_frame().to_string()}\nresidual ratio {self.residual_ratio:.3f}, rationality {self.rationality:.3f}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html()
+
+
+def explain(
+    model: Any,
+    kg: KnowledgeGraph,
+    head: str | int,
+    relation: str | int,
+    *,
+    inverse: bool = False,
+    top: int = TOP,
+    view: str | None = None,
+) -> Composition:
+    """The entities that a model reasons from when it answers ``(head, relation, ?)``: the paper's Figure 1.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        kg: The graph. Only its training links are used, in both directions.
+        head: The head.
+        relation: The relation.
+        inverse: Whether the question is ``(?, relation, head)``.
+        top: How many entities to list.
+        view: See :func:`composition_weights`.
+    """
+    require_positive(top=top)
+    head, forward = kg.entities.index(head), kg.relations.index(relation)
+    if getattr(model, "record", None) is not None:
+        names = kg.entities[head], kg.relations[forward]
+        kg = model.record.align(kg)
+        head, forward = kg.entities.index(names[0]), kg.relations.index(names[1])
+    scorer, index = training_view(model, kg.train)
+    rel_type = forward + inverse * kg.num_relations
+    others, weights = composition_weights(model, kg.train, head, rel_type, view)
+    if len(others) == 0:
+        raise InputError(
+            f"no other entity has the relation {kg.relations[forward]!r} in train, so there is nothing to compose from"
+        )
+    row = others.new_tensor([head]), others.new_tensor([rel_type])
+    with evaluating(model):
+        tail = scorer.score_tails(*row).argmax(1)
+    columns = others[:top].tolist(), weights[:top].tolist(), connected_mask(index, head)[others[:top]].tolist()
+    return Composition(
+        head=kg.entities[head],
+        relation="^" * inverse + kg.relations[forward],
+        view=view_of(model, scorer, view),
+        entities=[{"entity": kg.entities[e], "weight": w, "connected": c} for e, w, c in zip(*columns, strict=True)],
+        tail=kg.entities[int(tail)],
+        residual_ratio=float(residual_ratio(model, kg.train, *row, tail)),
+        rationality=float(jaccard(index, row[0].expand_as(others[:TOP]), others[:TOP]).mean()),
+    )
+
+
+def typical(model: Any, kg: KnowledgeGraph) -> Composition | None:
+    """:func:`explain` for the best-linked head of the relation with the most heads, if that has two."""
+    index = TripleIndex(kg.train)
+    relation = int(torch.bincount(index.split_key(index.keys)[1])[: kg.num_relations].argmax())
+    heads = index.heads(relation)
+    return explain(model, kg, int(heads[index.links_of(heads)[1].argmax()]), relation) if len(heads) > 1 else None

@@ -1,0 +1,122 @@
+"""The index that every lookup of links goes through."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.graph.edges import check_triples, sizes_of, triple_keys, triples_of, with_inverses
+from torch_kgcr.graph.sparse import expand, find, offsets, random_below, run_starts
+
+
+class TripleIndex(torch.nn.Module):
+    """The distinct links of some graphs, in both directions, sorted by head, relation and tail.
+
+    A *row* is a ``(head, relation)`` pair that has tails. The inverse of ``r`` is ``r + num_relations``.
+    The index is a module so that it moves between devices with whatever holds it.
+
+    Args:
+        graphs: One or more graphs on the same entities.
+        num_relations: The number of forward relations. By default, the graphs'.
+
+    Attributes:
+        keys: ``head * 2 * num_relations + relation`` of each row.
+        offsets: Where each row starts in ``tails``, and where the last one ends.
+        tails: The tail of each link.
+        held_out: For each link, whether the first graph lacks it.
+    """
+
+    keys: Tensor
+    offsets: Tensor
+    tails: Tensor
+    held_out: Tensor
+
+    def __init__(self, *graphs: Data, num_relations: int | None = None) -> None:
+        super().__init__()
+        parts = [triples_of(graph) for graph in graphs]
+        self.num_nodes, self.num_relations = sizes = sizes_of(*graphs, num_relations=num_relations)
+        for i, part in enumerate(parts):
+            check_triples(part, *sizes)
+            links = triple_keys(with_inverses(part, self.num_relations), self.num_nodes, 2 * self.num_relations)
+            parts[i] = 2 * links + (i > 0)  # The first graph's copy of a link sorts first, and is the one kept.
+        links = torch.cat(parts).sort().values
+        links = links[run_starts(links >> 1)]
+        keys, count = torch.unique_consecutive((links >> 1) // self.num_nodes, return_counts=True)
+        self.register_buffer("keys", keys, persistent=False)
+        self.register_buffer("offsets", offsets(count), persistent=False)
+        self.register_buffer("tails", (links >> 1) % self.num_nodes, persistent=False)
+        self.register_buffer("held_out", (links & 1).bool(), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the index lives."""
+        return self.keys.device
+
+    def key(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """The key of each row."""
+        return head_index * (2 * self.num_relations) + rel_type
+
+    def split_key(self, key: Tensor) -> tuple[Tensor, Tensor]:
+        """The head and the relation of each key."""
+        return key // (2 * self.num_relations), key % (2 * self.num_relations)
+
+    def invert(self, rel_type: Tensor) -> Tensor:
+        """Each relation, turned around."""
+        return (rel_type + self.num_relations) % (2 * self.num_relations)
+
+    def span(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each row starts in ``tails``, and how many it has."""
+        row, found = find(self.keys, self.key(head_index, rel_type))
+        start = self.offsets.take(row)
+        return start, self.offsets.take(row + found) - start
+
+    def lookup(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
+        """Every link of these rows: its position in ``head_index``, and its tail."""
+        position, link = expand(*self.span(head_index, rel_type))
+        return position, self.tails.index_select(0, link)
+
+    def contains(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """Whether each triple is a link."""
+        links = self._links.to(self.device)
+        return find(links, self.key(head_index, rel_type) * self.num_nodes + tail_index)[1]
+
+    @cached_property
+    def _links(self) -> Tensor:
+        return self.keys.repeat_interleave(self.offsets.diff()) * self.num_nodes + self.tails
+
+    def rows_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
+        """The first row of each head, and the row after its last."""
+        first = head_index * (2 * self.num_relations)
+        return torch.searchsorted(self.keys, first), torch.searchsorted(self.keys, first + 2 * self.num_relations)
+
+    def links_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each head's links start in ``tails``, and how many it has under all relations."""
+        start, end = (self.offsets.take(row) for row in self.rows_of(head_index))
+        return start, end - start
+
+    def relation_of(self, link: Tensor) -> Tensor:
+        """The relation of the links at these positions of ``tails``."""
+        return self.split_key(self.keys[torch.searchsorted(self.offsets, link, right=True) - 1])[1]
+
+    def heads(self, rel_type: int) -> Tensor:
+        """The heads of one relation, in order: the paper's KG(r)."""
+        head, rel = self.split_key(self.keys)
+        return head[rel == rel_type]
+
+    def triples(self) -> Tensor:
+        """All links as ``[3, 2E]``."""
+        return torch.stack([*self.split_key(self.keys.repeat_interleave(self.offsets.diff())), self.tails])
+
+    def sample(self, head_index: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """One link of each head, uniform over its relations and then over tails: relation, tail, and if it has any."""
+        first, end = self.rows_of(head_index)
+        if len(self.keys) == 0:
+            return first, first, end > first
+        row = (first + random_below(end - first, generator)).clamp_(max=len(self.keys) - 1)
+        start = self.offsets.take(row)
+        link = start + random_below(self.offsets.take(row + 1) - start, generator)
+        return self.split_key(self.keys.take(row))[1], self.tails.take(link), end > first
+
+    def extra_repr(self) -> str:
+        return f"{self.num_nodes} entities, {self.num_relations} relations, {len(self.tails) // 2} links"

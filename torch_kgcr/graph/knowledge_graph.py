@@ -1,0 +1,195 @@
+"""A graph's three splits and its names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from copy import copy
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.graph.edges import check_triples, has_edge_mask, sizes_of, to_data, triple_keys, triples_of
+from torch_kgcr.graph.query_set import QuerySet
+from torch_kgcr.graph.sparse import first_occurrences, run_starts
+from torch_kgcr.graph.vocabulary import Vocabulary
+from torch_kgcr.query.tree import Query, check_query
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+SPLITS = ("train", "val", "test")
+
+
+def split_name(split: str) -> str:
+    """One of ``SPLITS``, for any of its usual spellings."""
+    split = {"valid": "val", "validation": "val"}.get(split, split)
+    if split not in SPLITS:
+        raise unknown("split", split, SPLITS)
+    return split
+
+
+class KnowledgeGraph:
+    """Train, validation and test links on one vocabulary.
+
+    Each split is a ``Data(edge_index, edge_type, num_nodes, num_relations)`` of forward edges. A link is kept once,
+    in the first split that has it, so that no held-out link is also observed.
+
+    Args:
+        train: The training links. If it has edge-level ``train_mask``, ``val_mask`` and ``test_mask``, all splits.
+        val: The validation links.
+        test: The test links.
+        entities: The names of the entities. By default, their ids as text.
+        relations: The names of the relations, likewise.
+
+    Attributes:
+        dropped: The number of input rows left out, by reason.
+    """
+
+    def __init__(
+        self,
+        train: Data,
+        val: Data | None = None,
+        test: Data | None = None,
+        entities: Iterable[str] | None = None,
+        relations: Iterable[str] | None = None,
+    ) -> None:
+        parts = [triples_of(train)]
+        for data, mask in ((val, "val_mask"), (test, "test_mask")):
+            if data is None and not has_edge_mask(train, mask):
+                parts.append(parts[0][:, :0])
+            else:
+                parts.append(triples_of(train if data is None else data, mask))
+        num_nodes, num_relations = sizes_of(*(data for data in (train, val, test) if data is not None))
+        self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
+        self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")
+
+        triples = torch.cat(parts, dim=1)
+        check_triples(triples, self.num_nodes, self.num_relations)
+        lengths = torch.tensor([part.shape[1] for part in parts], device=triples.device)
+        keys, order = triple_keys(triples, self.num_nodes, self.num_relations).sort(stable=True)
+        new_link = run_starts(keys)
+        new_in_split = new_link | run_starts(torch.repeat_interleave(lengths)[order])
+        self.dropped = {
+            "duplicate_rows": int((~new_in_split).sum()),
+            "links_in_two_splits": int((new_in_split & ~new_link).sum()),
+        }
+        keep = torch.empty_like(new_link).scatter_(0, order, new_link).split(lengths.tolist())
+        self.train, self.val, self.test = (self._data(part[:, mask]) for part, mask in zip(parts, keep, strict=True))
+
+    @classmethod
+    def from_triples(
+        cls, splits: Iterable[Tensor], entities: Iterable[str], relations: Iterable[str]
+    ) -> KnowledgeGraph:
+        """The graph whose splits are these ``[3, E]`` tensors of head, relation and tail."""
+        train, val, test = (to_data(triples, 0, 0) for triples in splits)
+        return cls(train, val, test, entities, relations)
+
+    def _data(self, triples: Tensor) -> Data:
+        return to_data(triples, self.num_nodes, self.num_relations)
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of entities."""
+        return len(self.entities)
+
+    @property
+    def num_relations(self) -> int:
+        """The number of relations, without inverses."""
+        return len(self.relations)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the splits live."""
+        return self.train.edge_index.device
+
+    def split(self, split: str) -> Data:
+        """The links of ``"train"``, ``"val"`` or ``"test"``."""
+        return getattr(self, split_name(split))
+
+    def observed(self, split: str = "test") -> Data:
+        """The links that are known when ``split`` is predicted: those of the splits before it."""
+        return self._merged(SPLITS[: SPLITS.index(split_name(split))])
+
+    @property
+    def full(self) -> Data:
+        """Every link."""
+        return self._merged(SPLITS)
+
+    def _merged(self, splits: tuple[str, ...]) -> Data:
+        empty = torch.empty(3, 0, dtype=torch.long, device=self.device)
+        return self._data(torch.cat([empty, *(triples_of(self.split(split)) for split in splits)], dim=1))
+
+    def encode(self, queries: Query | Iterable[Query]) -> QuerySet:
+        """Queries by name, as tensors of ids."""
+        if isinstance(queries, QuerySet):
+            return queries.to(self.device)
+        return QuerySet.of(map(self.to_ids, [queries] if isinstance(queries, Query | str) else queries)).to(self.device)
+
+    def to_ids(self, query: Query) -> Query:
+        """A query by name, with ids."""
+        check_query(query)
+        return query.rename(self.entities.index, lambda name: (self.relations.index(name), False))
+
+    def decode(self, query: Query) -> Query:
+        """A query by id, with names."""
+        return query.rename(lambda i: self.entities[int(i)], lambda i: (self.relations[int(i)], False))
+
+    def to(self, device: torch.device | str) -> KnowledgeGraph:
+        """A copy on ``device``. This graph stays where it is."""
+        return self.with_splits([triples_of(self.split(split)).to(device) for split in SPLITS])
+
+    def renumber(self, entities: Vocabulary, relations: Vocabulary) -> KnowledgeGraph:
+        """The same links under the ids of other vocabularies, such as a saved model's."""
+        if (entities, relations) == (self.entities, self.relations):
+            return self
+        entity, relation = (
+            torch.tensor(new.ids_of(old), device=self.device)
+            for old, new in ((self.entities, entities), (self.relations, relations))
+        )
+        splits = (triples_of(self.split(split)) for split in SPLITS)
+        graph = copy(self)
+        graph.entities, graph.relations = entities, relations
+        return graph.with_splits([torch.stack([entity[h], relation[r], entity[t]]) for h, r, t in splits])
+
+    def with_splits(self, splits: Iterable[Tensor]) -> KnowledgeGraph:
+        """A copy with these ``[3, E]`` splits, which are trusted to be distinct links of this vocabulary."""
+        graph = copy(self)
+        graph.dropped = dict(self.dropped)
+        graph.train, graph.val, graph.test = map(graph._data, splits)
+        return graph
+
+    def check_held_out(self, trained_on: Tensor) -> None:
+        """Refuses held-out links that are among the ``[3, E]`` triples that a model was trained on."""
+        held_out = triples_of(self._merged(SPLITS[1:]))
+        both = torch.cat([trained_on.to(held_out), held_out], dim=1)
+        fresh = first_occurrences(triple_keys(both, self.num_nodes, self.num_relations))[trained_on.shape[1] :]
+        if not fresh.all():
+            raise InputError(
+                f"the model was trained on {int((~fresh).sum()):,} of this graph's held-out links, so the split has "
+                "changed; use the files and the --split-seed that it was trained with"
+            )
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a link, by name: ``head``, ``relation``, ``tail`` and ``split``."""
+        import pandas as pd
+
+        entities, relations = pd.Index(self.entities.names), pd.Index(self.relations.names)
+        head, rel, tail = triples_of(self.full).cpu().numpy()
+        split = pd.Index(SPLITS).repeat([self.split(name).num_edges for name in SPLITS])
+        return pd.DataFrame(
+            {"head": entities[head], "relation": relations[rel], "tail": entities[tail], "split": split}
+        )
+
+    def to_networkx(self) -> nx.MultiDiGraph:
+        """The graph by name, with ``relation`` and ``split`` on each edge."""
+        import networkx as nx
+
+        return nx.from_pandas_edgelist(self.to_frame(), "head", "tail", True, nx.MultiDiGraph)
+
+    def __repr__(self) -> str:
+        edges = ", ".join(f"{split}={self.split(split).num_edges}" for split in SPLITS)
+        return f"KnowledgeGraph(entities={self.num_nodes}, relations={self.num_relations}, {edges})"

@@ -1,0 +1,217 @@
+"""Queries as tensors, grouped by shape."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph.edges import check_ids
+from torch_kgcr.graph.sparse import expand
+from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_order
+from torch_kgcr.query.tree import Query, check_query
+
+
+@dataclass(frozen=True, eq=False)
+class QueryBatch:
+    """Queries of one shape.
+
+    Attributes:
+        shape: A tree whose anchors and relations are column numbers.
+        anchors: ``[B, A]`` entity ids.
+        relations: ``[B, L]`` forward relation ids.
+        inverse: ``[B, L]``, whether each hop goes against its relation.
+        position: ``[B]``, where each query stands in its :class:`QuerySet`.
+    """
+
+    shape: Query
+    anchors: Tensor
+    relations: Tensor
+    inverse: Tensor
+    position: Tensor
+
+    @classmethod
+    def directed(cls, shape: Query, anchors: Tensor, rel_type: Tensor, num_relations: int) -> QueryBatch:
+        """A batch from relations whose inverses are ``r + num_relations``."""
+        position = torch.arange(len(anchors), device=anchors.device)
+        return cls(shape, anchors, rel_type % num_relations, rel_type >= num_relations, position)
+
+    @property
+    def type(self) -> str:
+        """The name of the shape."""
+        return shape_name(self.shape)
+
+    def rel_type(self, num_relations: int) -> Tensor:
+        """``[B, L]`` relations, with inverses at ``r + num_relations``."""
+        return self.relations + num_relations * self.inverse
+
+    def trees(self) -> Iterator[Query]:
+        """The queries, by id."""
+        for anchors, relations, inverse in zip(*(column.tolist() for column in self._columns[:3]), strict=True):
+            yield self.shape.rename(anchors.__getitem__, list(zip(relations, inverse, strict=True)).__getitem__)  # type: ignore[arg-type]
+
+    def renumbered(self) -> QueryBatch:
+        """These queries at positions 0, 1, 2, …"""
+        return replace(self, position=torch.arange(len(self), device=self.position.device))
+
+    def to(self, device: torch.device | str) -> QueryBatch:
+        """A copy on ``device``."""
+        return QueryBatch(self.shape, *(column.to(device) for column in self._columns))
+
+    @staticmethod
+    def cat(batches: Sequence[QueryBatch]) -> QueryBatch:
+        """Batches of one shape, end to end."""
+        return QueryBatch(batches[0].shape, *map(torch.cat, zip(*(batch._columns for batch in batches), strict=True)))
+
+    @property
+    def _columns(self) -> tuple[Tensor, ...]:
+        return self.anchors, self.relations, self.inverse, self.position
+
+    def __getitem__(self, rows: slice | Tensor) -> QueryBatch:
+        return QueryBatch(self.shape, *(column[rows] for column in self._columns))
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+
+class QuerySet:
+    """A sequence of queries by id, held as one batch for each shape.
+
+    ``queries[3]`` is a :class:`~torch_kgcr.Query`. A slice or a tensor of positions gives a smaller set.
+
+    Args:
+        batches: Batches whose positions together cover ``range(len(self))``.
+        hard: ``[2, M]`` query positions and entities: the answers to evaluate. If ``None``, all hard answers.
+        easy: Likewise, the other true answers, which ranking skips. If ``None``, they are computed when needed.
+        split: The split whose links these queries miss.
+        shortfall: For a sampled set, the pairs that each ``(type, stratum)`` came short by.
+    """
+
+    def __init__(
+        self,
+        batches: Iterable[QueryBatch],
+        hard: Tensor | None = None,
+        easy: Tensor | None = None,
+        split: str = "test",
+        shortfall: dict[tuple[str, str], int] | None = None,
+    ) -> None:
+        by_type = defaultdict(list)
+        for batch in batches:
+            if len(batch):
+                by_type[batch.type].append(batch)
+        self.batches = [QueryBatch.cat(by_type[name]) for name in sorted(by_type, key=type_order)]
+        self.hard, self.easy = (
+            None if pairs is None else pairs[:, pairs[0].argsort(stable=True)] for pairs in (hard, easy)
+        )
+        self.split = split
+        self.shortfall = shortfall or {}
+
+    @classmethod
+    def of(cls, queries: Queries) -> QuerySet:
+        """The set of these queries by id. For names, use :meth:`KnowledgeGraph.encode`."""
+        if isinstance(queries, QuerySet):
+            return queries
+        rows = defaultdict(list)
+        for position, query in enumerate([queries] if isinstance(queries, Query | str) else queries):
+            check_query(query)
+            spelling, anchors, hops = split_shape(query)
+            row = [position, *anchors, *(part for hop in hops for part in hop)]
+            if any(isinstance(name, str) for name in row):
+                raise InputError(f"{query!r} holds names; turn them into ids with kg.encode([query])")
+            rows[spelling, len(anchors)].append(row)
+        batches = []
+        for (spelling, width), table in rows.items():
+            position_, anchors_, hops_ = torch.tensor(table, dtype=torch.long).tensor_split([1, 1 + width], dim=1)
+            batches.append(
+                QueryBatch(parse_shape(spelling), anchors_, hops_[:, ::2], hops_[:, 1::2] > 0, position_[:, 0])
+            )
+        return cls(batches)
+
+    @classmethod
+    def cat(cls, sets: Sequence[QuerySet]) -> QuerySet:
+        """Sets end to end. Answers are kept if every set has them."""
+        starts = torch.tensor([0, *map(len, sets)]).cumsum(0).tolist()
+        shifted = list(zip(sets, starts, strict=False))
+
+        def joined(name: str) -> Tensor | None:
+            parts = [(getattr(part, name), start) for part, start in shifted]
+            if any(pairs is None for pairs, _ in parts):
+                return None
+            return torch.cat([pairs + pairs.new_tensor([[start], [0]]) for pairs, start in parts], dim=1)
+
+        batches = [replace(batch, position=batch.position + start) for part, start in shifted for batch in part.batches]
+        shortfall = {stratum: short for part in sets for stratum, short in part.shortfall.items()}
+        return cls(batches, joined("hard"), joined("easy"), sets[0].split, shortfall)
+
+    @property
+    def types(self) -> list[str]:
+        """The names of the shapes in the set."""
+        return [batch.type for batch in self.batches]
+
+    def select(self, types: Iterable[str]) -> QuerySet:
+        """The queries of these types."""
+        positions = {batch.type: batch.position for batch in self.batches}
+        names = dict.fromkeys(shape_name(parse_shape(name)) for name in types)
+        if absent := [name for name in names if name not in positions]:
+            raise InputError(f"the queries have no type {absent[0]}; they have {', '.join(positions)}")
+        return self[torch.cat([positions[name] for name in names]).sort().values]
+
+    def check(self, num_nodes: int, num_relations: int) -> QuerySet:
+        """This set, unless it has an id outside the graph."""
+        for batch in self.batches:
+            check_ids(batch.anchors, num_nodes, f"in a {batch.type} query, entity")
+            check_ids(batch.relations, num_relations, f"in a {batch.type} query, relation")
+        for pairs in (self.hard, self.easy):
+            if pairs is not None:
+                check_ids(pairs[1], num_nodes, "among the answers, entity")
+        return self
+
+    def to(self, device: torch.device | str) -> QuerySet:
+        """A copy on ``device``."""
+        moved = QuerySet([batch.to(device) for batch in self.batches], split=self.split, shortfall=self.shortfall)
+        moved.hard, moved.easy = (None if pairs is None else pairs.to(device) for pairs in (self.hard, self.easy))
+        return moved
+
+    def __getitem__(self, index: int | slice | Tensor | Sequence[int]) -> Any:
+        device = self.batches[0].position.device if self.batches else "cpu"
+        wanted = torch.arange(len(self), device=device)[index]  # type: ignore[index]
+        if wanted.dim() == 0:
+            return next(iter(self[wanted[None]]))
+        batches = []
+        for batch in self.batches:
+            row = wanted.new_full((len(self),), -1).index_copy_(
+                0, batch.position, torch.arange(len(batch), device=device)
+            )
+            position = (row[wanted] >= 0).nonzero()[:, 0]
+            batches.append(replace(batch[row[wanted[position]]], position=position))
+        hard, easy = (None if pairs is None else pairs_of(pairs, wanted) for pairs in (self.hard, self.easy))
+        return QuerySet(batches, hard, easy, self.split)
+
+    def __iter__(self) -> Iterator[Query]:
+        trees = {
+            i: tree for batch in self.batches for i, tree in zip(batch.position.tolist(), batch.trees(), strict=True)
+        }
+        return (trees[i] for i in range(len(self)))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.batches))
+
+    def __repr__(self) -> str:
+        counts = "".join(f"{batch.type}={len(batch)}, " for batch in self.batches)
+        return f"QuerySet({counts}split={self.split!r})"
+
+
+Queries = QuerySet | Query | Iterable[Query]
+
+
+def pairs_of(pairs: Tensor, position: Tensor) -> Tensor:
+    """From ``[2, M]`` pairs sorted by query, those of the queries at ``position``, renumbered from 0."""
+    position = position.contiguous()
+    start = torch.searchsorted(pairs[0], position)
+    owner, pair = expand(start, torch.searchsorted(pairs[0], position, right=True) - start)
+    return torch.stack([owner, pairs[1, pair]])

@@ -1,0 +1,67 @@
+"""Operations on sorted keys and on ranges, which everything sparse is made of."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.memory import tile_rows
+
+
+def expand(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Unrolls the ranges ``start[i] … start[i] + count[i]``: for each element, its ``i`` and its value."""
+    owner = torch.repeat_interleave(count)
+    shift = start - (count.cumsum(0) - count)
+    return owner, shift.index_select(0, owner).add_(torch.arange(len(owner), device=start.device))
+
+
+def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of ``wanted``, a position in the sorted ``keys`` and whether it is there."""
+    if len(keys) == 0:
+        return torch.zeros_like(wanted), torch.zeros_like(wanted, dtype=torch.bool)
+    position = torch.searchsorted(keys, wanted.contiguous()).clamp_(max=len(keys) - 1)
+    return position, keys.take(position) == wanted
+
+
+def offsets(count: Tensor) -> Tensor:
+    """Where runs of these lengths start, and where the last one ends."""
+    return torch.cat([count.new_zeros(1), count.cumsum(0)])
+
+
+def run_starts(keys: Tensor) -> Tensor:
+    """A mask of the elements that differ from the one before."""
+    first = torch.ones_like(keys, dtype=torch.bool)
+    first[1:] = keys[1:] != keys[:-1]
+    return first
+
+
+def first_occurrences(keys: Tensor) -> Tensor:
+    """A mask of the elements whose value did not occur earlier."""
+    keys, order = keys.sort(stable=True)
+    return torch.empty_like(keys, dtype=torch.bool).scatter_(0, order, run_starts(keys))
+
+
+def running_sum(group: Tensor, weight: Tensor) -> Tensor:
+    """For each element, the total non-negative ``weight`` of its group so far, its own included."""
+    group, order = group.sort(stable=True)
+    weight = weight[order]
+    total = weight.cumsum(0)
+    before = ((total - weight) * run_starts(group)).cummax(0).values
+    return torch.empty_like(total).scatter_(0, order, total - before)
+
+
+def random_below(count: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    """A uniform integer under each ``count``, or 0 where that is 0. A CPU generator serves every device alike."""
+    device = count.device if generator is None else generator.device
+    return torch.randint(2**62, count.shape, generator=generator, device=device).to(count.device) % count.clamp(min=1)
+
+
+def unrolled(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """:func:`expand` in pieces that fit the memory budget, save for a range that is longer by itself."""
+    size = tile_rows(2, start.device.type)
+    _, lengths = torch.unique_consecutive(count.cumsum(0) // size, return_counts=True)
+    first = 0
+    for length in lengths.tolist():
+        owner, value = expand(start[first : first + length], count[first : first + length])
+        yield owner.add_(first), value
+        first += length

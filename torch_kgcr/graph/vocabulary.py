@@ -1,0 +1,74 @@
+"""Names and their ids."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from operator import index
+
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.query.sparql.terms import is_iri, local_name
+
+
+class Vocabulary:
+    """Distinct names in the order of their ids. ``vocabulary[3]`` is a name and ``vocabulary.index(name)`` an id.
+
+    Args:
+        names: The names.
+        kind: What they name, for error messages.
+    """
+
+    def __init__(self, names: Iterable[str], kind: str = "name") -> None:
+        self.names = list(names)
+        self.kind = kind
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        ids = {name: i for i, name in enumerate(self.names)}
+        if len(ids) < len(self.names):
+            twice = next(name for i, name in enumerate(self.names) if ids[name] != i)
+            raise InputError(f"the {self.kind} name {twice!r} belongs to two ids")
+        return ids
+
+    def index(self, name: str | int) -> int:
+        """The id of a name. An integer is an id already, and is only checked.
+
+        An IRI also goes by its last part, where only one has that.
+        """
+        if not isinstance(name, str):
+            if not 0 <= index(name) < len(self):
+                raise InputError(f"{self.kind} id {name} is out of range: ids run from 0 to {len(self) - 1}")
+            return index(name)
+        if name in self._ids:
+            return self._ids[name]
+        if local_name(name) in self._ids and not any(map(is_iri, self.names)):
+            return self._ids[local_name(name)]
+        matches = [full for full in self.names if full.endswith(name) and local_name(full) == name]
+        if len(matches) > 1:
+            raise InputError(f"the {self.kind} {name!r} could be <{matches[0]}> or <{matches[1]}>; write it in full")
+        if not matches:
+            raise unknown(self.kind, name, self.names if is_iri(name) else map(local_name, self.names))
+        return self._ids[matches[0]]
+
+    def ids_of(self, names: Iterable[str]) -> list[int]:
+        """The ids of names that must be here exactly as they are written."""
+        try:
+            return [self._ids[name] for name in names]
+        except KeyError as error:
+            raise InputError(f"unknown {self.kind} {error.args[0]!r}") from None
+
+    def __getitem__(self, id_: int) -> str:
+        return self.names[id_]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ids
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.names == other.names
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self)} {self.kind} names)"

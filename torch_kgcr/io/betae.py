@@ -1,0 +1,233 @@
+"""BetaE folders: a graph by id, its names, and queries with their answers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torch_kgcr.atomic import atomic
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet, TripleIndex, triples_of
+from torch_kgcr.graph.edges import check_ids
+from torch_kgcr.graph.query_set import pairs_of
+from torch_kgcr.graph.sparse import find
+from torch_kgcr.io.files import locate, read_text
+from torch_kgcr.io.layout import Format
+from torch_kgcr.io.pickles import dump, load_dict
+from torch_kgcr.io.structures import is_de_morgan, to_batch, to_tuples
+from torch_kgcr.io.tables import read_table
+from torch_kgcr.memory import chunks
+from torch_kgcr.symbolic.audit import audit_on
+from torch_kgcr.symbolic.exact import batch_answers
+
+STEMS = {"train": "train", "val": "valid", "test": "test"}
+
+
+def _locate(folder: Path, *names: str) -> Path | None:
+    return locate(folder, *names) or locate(folder / "KG_splits", *names)
+
+
+def is_betae(folder: Path) -> bool:
+    """Whether a path is a BetaE folder."""
+    return _locate(folder, "id2ent.pkl", "stats.txt") is not None
+
+
+def has_graph(folder: Path) -> bool:
+    """Whether a BetaE folder holds links, and not only queries."""
+    return is_betae(folder) and _locate(folder, "train.txt") is not None
+
+
+def queries_file(folder: Path, split: str) -> Path | None:
+    """The file of a split's queries, if there is one."""
+    return locate(folder, f"{STEMS[split]}-queries.pkl")
+
+
+def read_names(folder: Path) -> tuple[list[str] | None, list[str] | None]:
+    """The names of the entities and of the forward relations, where the folder has them."""
+    entities, relations = (_names(folder, kind) for kind in ("ent", "rel"))
+    if relations is not None:
+        pairs = zip(relations[::2], relations[1::2], strict=False)
+        relations = [name[1:] if (name[:1], inverse) == ("+", "-" + name[1:]) else name for name, inverse in pairs]
+    return entities, relations
+
+
+def _names(folder: Path, kind: str) -> list[str] | None:
+    if (path := _locate(folder, f"id2{kind}.pkl")) is None:
+        return None
+    names = load_dict(path)
+    if names.keys() != set(range(len(names))):
+        raise InputError(f"{path} does not number its {len(names):,} names from 0 without gaps")
+    return [str(names[i]) for i in range(len(names))]
+
+
+def read_graph(folder: Path) -> KnowledgeGraph:
+    """The graph of a BetaE folder, under its own ids."""
+    if not has_graph(folder):
+        raise InputError(f"{folder} has no train.txt")
+    files = [_locate(folder, f"{stem}.txt") for stem in STEMS.values()]
+    rows = [torch.empty(3, 0, dtype=torch.long) if path is None else _read_ids(path) for path in files]
+    entities, relations = read_names(folder)
+    stats = dict(re.findall(r"(\w+):\s*(\d+)", read_text(path))) if (path := _locate(folder, "stats.txt")) else {}
+    every = torch.cat(rows, dim=1)
+    entities = entities or list(map(str, range(int(stats.get("numentity", every[::2].max() + 1)))))
+    relations = relations or list(map(str, range(int(stats.get("numrelations", every[1].max() + 1)) // 2)))
+    splits = []
+    for file, (head, rel, tail) in zip(files, rows, strict=True):
+        check_ids(torch.cat([head, tail]), len(entities), f"{file}: entity")
+        check_ids(rel, 2 * len(relations), f"{file}: relation")
+        if 2 * int((rel % 2).sum()) != len(rel):
+            raise InputError(f"{file} is truncated or not BetaE's: each row 'h 2k t' needs its inverse 't 2k+1 h'")
+        splits.append(torch.stack([head, rel // 2, tail])[:, rel % 2 == 0])
+    return KnowledgeGraph.from_triples(splits, entities, relations)
+
+
+def _read_ids(path: Path) -> Tensor:
+    if path.stat().st_size < 64 and not read_text(path).strip():
+        return torch.empty(3, 0, dtype=torch.long)
+    columns = []
+    for _, column in read_table(path, Format(header=0)).items():
+        valid = np.asarray(column.cat.categories.str.fullmatch(r"\s*-?\d{1,18}\s*"))
+        if not (fine := valid[column.cat.codes]).all():
+            raise InputError(f"{path}, line {column.index[~fine][0]}: expected an id, found {column[~fine].iloc[0]!r}")
+        columns.append(column.cat.categories.where(valid, "0").astype("int64").to_numpy()[column.cat.codes])
+    return torch.from_numpy(np.stack(columns))
+
+
+def read_queries(folder: Path, split: str) -> QuerySet:
+    """One split's queries, sorted within each structure, with the answers whose files are there."""
+    path = queries_file(folder, split)
+    if path is None:
+        raise InputError(f"{folder} has no {STEMS[split]}-queries.pkl")
+    try:
+        groups = {structure: sorted(queries) for structure, queries in load_dict(path).items() if queries}
+        batches = {structure: to_batch(structure, queries) for structure, queries in groups.items()}
+    except TypeError as error:
+        raise InputError(f"{path} does not map structures to sets of queries") from error
+    except InputError as error:
+        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
+    plain = {batch.type for structure, batch in batches.items() if not is_de_morgan(structure)}
+    kept = [structure for structure, batch in batches.items() if not (is_de_morgan(structure) and batch.type in plain)]
+    if not kept:
+        raise InputError(f"{path} holds no queries")
+    queries = QuerySet.cat([QuerySet([batches[structure]]) for structure in kept])
+    keys = [key for structure in kept for key in groups[structure]]
+    hard, easy = (locate(folder, name) for name in _answer_files(split))
+    return QuerySet(
+        queries.batches,
+        None if hard is None else answer_pairs(load_dict(hard), keys, hard, required=True),
+        None if easy is None else answer_pairs(load_dict(easy), keys, easy, required=False),
+        split,
+    )
+
+
+def _answer_files(split: str) -> tuple[str, str]:
+    return (
+        "train-answers.pkl" if split == "train" else f"{STEMS[split]}-hard-answers.pkl",
+        f"{STEMS[split]}-easy-answers.pkl",
+    )
+
+
+def answer_pairs(answers: dict[Any, Any], keys: Sequence[Any], path: Path, required: bool) -> Tensor:
+    """The answer sets of these queries as ``[2, M]`` pairs."""
+    if required and (absent := [key for key in keys if key not in answers]):
+        raise InputError(f"{path} has no answers for the query {absent[0]}")
+    try:
+        sets = [answers.get(key, ()) for key in keys]
+        count = torch.tensor(list(map(len, sets)), dtype=torch.long)
+        entity = torch.from_numpy(np.fromiter(chain.from_iterable(sets), np.int64, int(count.sum())))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} does not map queries to sets of ids") from error
+    return torch.stack([torch.repeat_interleave(count), entity])
+
+
+def check_destination(folder: str | Path, overwrite: bool) -> None:
+    """Refuses to write where something would be lost."""
+    folder = Path(folder)
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    ours = r"((train|valid|test)(\.txt|-(queries|((easy|hard)-)?answers)\.pkl)|(id2ent|id2rel|ent2id|rel2id)\.pkl|stats\.txt)(\.gz)?"
+    if not overwrite:
+        raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
+    if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):
+        raise InputError(f"{folder} holds more than a benchmark, so it is not replaced; choose another folder")
+
+
+def write_queries(
+    folder: str | Path,
+    kg: KnowledgeGraph,
+    queries: QuerySet | Iterable[QuerySet],
+    *,
+    overwrite: bool = False,
+    compress: bool = False,
+) -> None:
+    """Writes a graph and query sets as a BetaE folder, whole or not at all.
+
+    True answers that a set does not list as hard go to the easy-answers file, as in the published +H sets.
+
+    Args:
+        folder: The new folder.
+        kg: The graph.
+        queries: A set, or one for each split.
+        overwrite: Whether a benchmark that is there may be replaced.
+        compress: Whether to gzip the files. BetaE's own code reads plain ones only.
+    """
+    check_destination(folder, overwrite)
+    end = ".gz" if compress else ""
+    with atomic(folder) as scratch:
+        scratch.mkdir()
+        (scratch / "stats.txt").write_text(f"numentity: {kg.num_nodes}\nnumrelations: {2 * kg.num_relations}")
+        for kind, names in (
+            ("ent", kg.entities.names),
+            ("rel", [sign + name for name in kg.relations for sign in "+-"]),
+        ):
+            dump(dict(enumerate(names)), scratch / f"id2{kind}.pkl{end}")
+            dump({name: i for i, name in enumerate(names)}, scratch / f"{kind}2id.pkl{end}")
+        for split, stem in STEMS.items():
+            head, rel, tail = triples_of(kg.split(split)).cpu()
+            rows = torch.stack([head, 2 * rel, tail, tail, 2 * rel + 1, head], dim=1).view(-1, 3)
+            pd.DataFrame(rows.numpy()).to_csv(
+                scratch / f"{stem}.txt{end}", sep="\t", header=False, index=False, lineterminator="\n"
+            )
+        for part in [queries] if isinstance(queries, QuerySet) else queries:
+            _write_set(scratch, kg, part.to(kg.device).check(kg.num_nodes, kg.num_relations), end)
+
+
+def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str) -> None:
+    index, size = TripleIndex(kg.observed(queries.split), kg.split(queries.split)), kg.num_nodes
+    listed = queries.hard
+    if listed is None:
+        audit = audit_on(index, queries)
+        listed = torch.stack([audit.query, audit.answer])
+    ids = np.arange(size).astype(object)  # All sets share one Python integer for each entity.
+    structures, hard, easy = (defaultdict(set) for _ in range(3))  # type: ignore[var-annotated]
+
+    def sets(part: QueryBatch, keys: Tensor) -> Iterable[set[int]]:
+        ends = torch.bincount(keys // size, minlength=len(part)).cumsum(0).tolist()
+        return map(set, np.split(ids[(keys % size).cpu().numpy()], ends[:-1]))
+
+    for batch in queries.batches:
+        for part in (batch[rows] for rows in chunks(len(batch), 4096)):
+            structure, tuples = to_tuples(part)
+            true = (
+                batch_answers(index, part.renumbered(), or_observed=True)
+                if queries.easy is None
+                else pairs_of(queries.easy, part.position)
+            )
+            drawn, rest = (
+                (query * size + answer).unique() for query, answer in (pairs_of(listed, part.position), true)
+            )
+            structures[structure].update(tuples)
+            hard.update(zip(tuples, sets(part, drawn), strict=True))
+            easy.update(zip(tuples, sets(part, rest[~find(drawn, rest)[1]]), strict=True))
+    dump(structures, folder / f"{STEMS[queries.split]}-queries.pkl{end}")
+    for name, answers in zip(
+        _answer_files(queries.split), [hard] if queries.split == "train" else [hard, easy], strict=False
+    ):
+        dump(answers, folder / (name + end))

@@ -1,0 +1,96 @@
+"""Graphs that are already in memory."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import torch
+from torch_geometric.data import Data, HeteroData
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import KnowledgeGraph, to_data
+from torch_kgcr.graph.edges import has_edge_mask
+from torch_kgcr.io.layout import ROLES
+
+_MASKS = ("train_mask", "val_mask", "test_mask")
+_RELATION_ATTRIBUTES = ("relation", "predicate", "rel", "edge_type", "type", "label")
+
+
+def has_ids(source: Any) -> bool:
+    """Whether a source numbers its own entities: PyG's graphs and PyKEEN's triples factories do."""
+    return isinstance(source, Data | HeteroData) or hasattr(source, "mapped_triples")
+
+
+def from_ids(sources: list[Any]) -> KnowledgeGraph:
+    """The graph of a source or ``None`` for each split, under the sources' own ids."""
+    train, val, test = (None if source is None else _with_names(source) for source in sources)
+    assert train is not None
+    if any(part and part[1:] != train[1:] for part in (val, test)):
+        raise InputError("the splits number their entities or relations differently; build them on one vocabulary")
+    return KnowledgeGraph(train[0], val[0] if val else None, test[0] if test else None, *train[1:])
+
+
+def is_split(source: Any) -> bool:
+    """Whether one source has masks that say which edges are held out."""
+    if isinstance(source, HeteroData):
+        return any("train_mask" in store for store in source.edge_stores)
+    return isinstance(source, Data) and has_edge_mask(source)
+
+
+def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
+    if isinstance(source, Data):
+        return source, None, None
+    if isinstance(source, HeteroData):
+        return _from_hetero(source)
+    sizes = source.num_entities, source.real_num_relations
+    entities, relations = (
+        [labels[i] for i in range(size)] if (labels := getattr(source, f"{kind}_id_to_label", None)) else None
+        for kind, size in zip(("entity", "relation"), sizes, strict=True)
+    )
+    return to_data(source.mapped_triples.T, *sizes), entities, relations
+
+
+def _from_hetero(graph: HeteroData) -> tuple[Data, list[str], list[str]]:
+    """Node 3 of type ``paper`` is ``paper:3``. A relation name that several edge types share gets their ends too."""
+    entities = [f"{kind}:{i}" for kind in graph.node_types for i in range(graph[kind].num_nodes)]
+    middles = [middle for _, middle, _ in graph.edge_types]
+    relations = [kind[1] if middles.count(kind[1]) == 1 else ":".join(kind) for kind in graph.edge_types]
+    data = graph.to_homogeneous(node_attrs=[], edge_attrs=[])
+    data = Data(edge_index=data.edge_index, edge_type=data.edge_type, num_nodes=len(entities))
+    for mask in _MASKS if is_split(graph) else ():  # An edge type without masks is all for training.
+        data[mask] = torch.cat(
+            [
+                store[mask]
+                if mask in store
+                else store.edge_index.new_full((store.num_edges,), mask == "train_mask").bool()
+                for store in graph.edge_stores
+            ]
+        )
+    return data, entities, relations
+
+
+def as_frame(source: Any) -> pd.DataFrame:
+    """A DataFrame, a networkx graph or a list of triples, as a DataFrame."""
+    if isinstance(source, pd.DataFrame):
+        return source
+    if hasattr(source, "is_multigraph"):
+        return _from_networkx(source)
+    if not isinstance(source, Iterable):
+        raise InputError(f"cannot read a graph from {type(source).__name__}")
+    rows = source.tolist() if hasattr(source, "tolist") else list(source)
+    if any(isinstance(row, str) or not isinstance(row, Iterable) for row in rows[:1]):
+        raise InputError(f"expected (head, relation, tail) triples, got {rows[0]!r}")
+    return pd.DataFrame(rows, dtype=object)
+
+
+def _from_networkx(graph: Any) -> pd.DataFrame:
+    rows = []
+    for head, tail, *key, data in graph.edges(data=True, **({"keys": True} if graph.is_multigraph() else {})):
+        named_key = key[0] if key and isinstance(key[0], str) else None
+        relation = next((data[name] for name in _RELATION_ATTRIBUTES if name in data), named_key)
+        if relation is None:
+            raise InputError(f"the edge from {head!r} to {tail!r} has no 'relation' attribute")
+        rows.append((head, relation, tail, data.get("time"), data.get("split")))
+        if not graph.is_directed() and head != tail:
+            rows.append((tail, relation, head, data.get("time"), data.get("split")))
+    return pd.DataFrame(rows, columns=[*ROLES, "time", "split"], dtype=object)

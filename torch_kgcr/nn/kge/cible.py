@@ -1,0 +1,90 @@
+"""The CIBLE model."""
+
+import torch
+from torch import Tensor
+from torch.nn import Embedding, Parameter
+from torch_geometric.data import Data
+
+from torch_kgcr.graph.edges import check_triples, triples_of, with_inverses
+from torch_kgcr.graph.sparse import expand, offsets
+from torch_kgcr.nn.kge.rotate import RotatE
+
+
+class CIBLE(RotatE):
+    r"""Instance-based learning combined with :class:`RotatE` (Cui and Chen 2022).
+
+    A tail scores by how well the heads that are known to reach it stand in for :math:`h`:
+
+    .. math::
+        -\|h \circ e^{i \theta_r} - t\|_2 + \beta \operatorname*{mean}_{(p, r, t) \in G} f_{hr}(p), \qquad
+        f_{hr}(p) = \max(\gamma - \|w_r \circ (h - p)\|_2, 0)
+
+    A rotation keeps distances, so prototypes are compared under a learned scaling :math:`w_r`.
+    A head is never its own prototype. See :class:`KGEModel` for the other arguments.
+
+    Args:
+        train: The links :math:`G` that prototypes come from.
+        margin: The radius :math:`\gamma` within which an entity is a prototype.
+    """
+
+    view = "prototype"
+    starts: Tensor
+    heads: Tensor
+    tails: Tensor
+    shares: Tensor
+
+    def __init__(
+        self,
+        num_nodes: int,
+        num_relations: int,
+        hidden_channels: int,
+        init_scale: float = 1e-3,
+        dropout: float = 0.0,
+        *,
+        train: Data,
+        margin: float = 8.0,
+    ) -> None:
+        super().__init__(num_nodes, num_relations, hidden_channels, init_scale, dropout)
+        self.margin = margin
+        triples = triples_of(train)
+        check_triples(triples, num_nodes, num_relations)
+        triples = with_inverses(triples, num_relations)
+        head, rel, tail = triples[:, triples[1].argsort(stable=True)]
+        _, group, size = (rel * num_nodes + tail).unique(return_inverse=True, return_counts=True)
+        starts = offsets(torch.bincount(rel, minlength=2 * num_relations))
+        for name, value in {"starts": starts, "heads": head, "tails": tail, "shares": 1 / size[group]}.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def _build(self, width: int) -> None:
+        super()._build(width)
+        self.scale_emb = Embedding(2 * self.num_relations, width)
+        self.beta = Parameter(torch.empty(()))
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        torch.nn.init.ones_(self.scale_emb.weight)
+        torch.nn.init.constant_(self.beta, 0.1)
+
+    def prototype_scores(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        return self._closeness(self._squared_distances(head_index, rel_type))
+
+    def _squared_distances(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        head, weight, nodes = self.node_emb(head_index), self.scale_emb(rel_type).square(), self.node_emb.weight
+        left = torch.cat([weight, -2 * weight * head, (weight * head.square()).sum(1, keepdim=True)], dim=1)
+        return (left @ torch.cat([nodes.square(), nodes, torch.ones_like(nodes[:, :1])], dim=1).T).float()
+
+    def _closeness(self, squared: Tensor) -> Tensor:
+        return (self.margin - squared.clamp(min=1e-12).sqrt()).relu()
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
+        row, link = expand(self.starts[rel_type], self.starts.diff()[rel_type])  # Every link of each row's relation.
+        prototype = self.heads[link]
+        squared = self._squared_distances(head_index, rel_type).flatten().gather(0, row * self.num_nodes + prototype)
+        votes = self._closeness(squared) * (self.shares[link] * (prototype != head_index[row]))
+        means = votes.new_zeros(len(head_index) * self.num_nodes)
+        means = means.scatter_add_(0, row * self.num_nodes + self.tails[link], votes).view(-1, self.num_nodes)
+        means = means if candidates is None else means.index_select(1, candidates)
+        return super().score_tails(head_index, rel_type, candidates) + self.beta * means
+
+    def forward(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        return self.score_tails(head_index, rel_type).gather(1, tail_index[:, None])[:, 0]

@@ -1,0 +1,125 @@
+"""The QTO solver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import require_positive
+from torch_kgcr.graph import Queries
+from torch_kgcr.graph.sparse import offsets, unrolled
+from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn.solvers.base import Solver, raise_to, softmax_
+from torch_kgcr.nn.solvers.beam import Beam, Tile, tiles
+from torch_kgcr.nn.solvers.fuzzy import T_NORMS, Hop
+from torch_kgcr.nn.solvers.row_cache import RowCache
+
+CEILING = 0.9999
+
+
+class QTO(Solver):
+    r"""Query computation tree optimisation (Bai et al. 2023): the exact best grounding, with no beam.
+
+    An observed link is worth 1. Any other is worth its softmax times the row's number of observed tails, at most
+    0.9999. Rows are sparse, are computed when a query needs them, and are cached in a quarter of the memory budget.
+    See :class:`Solver` for the other arguments.
+
+    Args:
+        threshold: A link worth less than this is worth 0.
+        negation_scale: The :math:`\alpha` of negation, :math:`1 - \min(1, \alpha x)`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        observed: Data,
+        t_norm: str = "product",
+        threshold: float = 2e-4,
+        negation_scale: float = 3.0,
+        *,
+        num_relations: int | None = None,
+    ) -> None:
+        super().__init__(model, observed, t_norm, num_relations)
+        require_positive(threshold=threshold, negation_scale=negation_scale)
+        self.threshold, self.negation_scale = threshold, negation_scale
+        self._cache: RowCache | None = None
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """Keeps rows from one call to the next inside a block, during which the model must not change."""
+        outer = self._cache
+        self._cache = outer or RowCache(fitting(4 * 12), self.observed.device)
+        try:
+            yield
+        finally:
+            self._cache = outer
+
+    def forward(self, queries: Queries) -> Tensor:
+        with self.caching():
+            return super().forward(queries)
+
+    def negate(self, values: Tensor) -> Tensor:
+        return 1 - (self.negation_scale * values).clamp(max=1)
+
+    def select(self, values: Tensor) -> Beam:
+        return Beam.where(values > 0, values)
+
+    def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
+        size = len(hop.rel_type)
+        out = torch.zeros(size, self.num_nodes, device=self.observed.device)
+        # A beam can be as wide as the graph, so few queries have theirs listed at once.
+        for rows in [slice(0, size)] if isinstance(source, Beam) else chunks(size, fitting(128 * self.num_nodes)):
+            beam = source if isinstance(source, Beam) else self.select(source[rows])
+            beam = beam._replace(query=beam.query + rows.start)
+            for tile in tiles(beam, hop.rel_type, self.num_nodes, 8 * self.tile_height):
+                for wanted, start, count, columns, values in self._rows(tile):
+                    pairs = wanted[tile.row].nonzero()[:, 0]
+                    slot = (wanted.cumsum(0) - 1)[tile.row[pairs]]
+                    query, value = tile.query[pairs], tile.value[pairs]
+                    for pair, entry in unrolled(start[slot], count[slot]):
+                        truth = T_NORMS[self.t_norm](value.index_select(0, pair), values.index_select(0, entry))
+                        out = raise_to(out, query.index_select(0, pair), columns.index_select(0, entry), truth)
+        return out
+
+    def _rows(self, tile: Tile) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
+        """The tile's rows in groups, cached ones first: a mask of the group, its rows' spans, and their entries."""
+        cache = None if torch.is_grad_enabled() else self._cache
+        keys, absent = self.observed.key(tile.head, tile.rel), torch.ones_like(tile.head, dtype=torch.bool)
+        if cache is not None:
+            found, start, count = cache.lookup(keys)
+            absent = ~found
+            yield found, start, count, cache.columns, cache.values
+        if not absent.any():
+            return
+        parts = [
+            self._entries(tile.head[rows], tile.rel[rows]) for rows in absent.nonzero()[:, 0].split(self.tile_height)
+        ]
+        count, columns, values = map(torch.cat, zip(*parts, strict=True))
+        if cache is not None:
+            cache.store(keys[absent], count, columns, values)
+        yield absent, offsets(count)[:-1], count, columns, values
+
+    def _entries(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Sparse rows: their lengths, and the column and the truth value of each entry."""
+        softmax = softmax_(self.score_rows(head_index, rel_type))
+        known = self.observed.lookup(head_index, rel_type)
+        scale = torch.bincount(known[0], minlength=len(head_index)).clamp(min=1)
+        # A NaN fails every comparison. This keeps it, so that evaluation sees it.
+        row, column = (softmax < self.threshold / scale[:, None]).logical_not_().nonzero().T
+        values = torch.cat([(softmax[row, column] * scale[row]).clamp(max=CEILING), torch.ones_like(known[0])])
+        row, order = torch.cat([row, known[0]]).sort(stable=True)
+        return torch.bincount(row, minlength=len(head_index)), torch.cat([column, known[1]])[order], values[order]
+
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        parts = []
+        for rows in chunks(len(head_index), self.tile_height):
+            count, columns, values = self._entries(head_index[rows], rel_type[rows])
+            dense = values.new_zeros(len(count), self.num_nodes)
+            parts.append(raise_to(dense, torch.repeat_interleave(count), columns, values)[:, tail_index])
+        return torch.cat(parts)
+
+    def extra_repr(self) -> str:
+        return f"t_norm={self.t_norm!r}, threshold={self.threshold}, negation_scale={self.negation_scale}"

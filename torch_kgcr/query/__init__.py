@@ -1,0 +1,25 @@
+"""Query trees, their shapes and their SPARQL. Plain Python: nothing here imports torch."""
+
+from torch_kgcr.query.shapes import QUERY_TYPES, parse_shape, shape_name, split_shape
+from torch_kgcr.query.sparql import parse_query, parse_select, to_sparql
+from torch_kgcr.query.tree import AnyEntity, Entity, Intersection, Negation, Projection, Query, Union
+from torch_kgcr.query.walk import Algebra, walk
+
+__all__ = [
+    "QUERY_TYPES",
+    "Algebra",
+    "AnyEntity",
+    "Entity",
+    "Intersection",
+    "Negation",
+    "Projection",
+    "Query",
+    "Union",
+    "parse_query",
+    "parse_select",
+    "parse_shape",
+    "shape_name",
+    "split_shape",
+    "to_sparql",
+    "walk",
+]

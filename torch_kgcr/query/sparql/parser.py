@@ -1,0 +1,239 @@
+"""SPARQL text as query trees. rdflib does the parsing."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urljoin
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.query.sparql.patterns import (
+    Alternatives,
+    Condition,
+    Path,
+    Pattern,
+    Term,
+    Triple,
+    grow,
+    refuse,
+    variables_of,
+)
+from torch_kgcr.query.sparql.terms import is_iri, literal_name
+from torch_kgcr.query.tree import Entity, Query, Union, check_query
+
+MAX_CHARACTERS = 50_000
+
+_PREFIXES = {
+    "": "",
+    "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
+    "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
+    "owl": "http://www.w3.org/2002/07/owl#",
+    "xsd": "http://www.w3.org/2001/XMLSchema#",
+}
+_CLAUSES = {
+    "datasetClause": "FROM",
+    "groupby": "GROUP BY",
+    "having": "HAVING",
+    "orderby": "ORDER BY",
+    "valuesClause": "VALUES after the WHERE block",
+}
+_PARTS = {
+    "OptionalGraphPattern": "OPTIONAL",
+    "GraphGraphPattern": "GRAPH",
+    "ServiceGraphPattern": "SERVICE",
+    "Bind": "BIND",
+}
+_TOKEN = re.compile(
+    r"""\\.|<[^\s<>]*>|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#[^\n]*|[{};]|(?<![\w:?$])(?:SELECT|PREFIX|BASE)\b""", re.I
+)
+
+
+class Select(NamedTuple):
+    """A parsed ``SELECT``: its query, and its ``LIMIT`` if it has one."""
+
+    query: Query
+    limit: int | None
+
+
+def parse_query(text: str) -> Query:
+    """The query tree of a SPARQL ``SELECT`` of one variable. Any form that a tree cannot hold is refused by name.
+
+    ``LIMIT`` is no part of a tree: :func:`parse_select` returns it.
+    """
+    return parse_select(text).query
+
+
+def parse_select(text: str) -> Select:
+    """:func:`parse_query`, with the ``LIMIT``."""
+    return _Reader().select(text)
+
+
+def parse_text(text: str, source: str) -> list[tuple[int, Query]]:
+    """Each query in a file's text, with its first line. A ``PREFIX`` holds for the queries after it too."""
+    reader, queries = _Reader(), []
+    for line, statement in _statements(text):
+        try:
+            queries.append((line, reader.select(statement).query))
+        except InputError as error:
+            raise InputError(f"{source}, the query at line {line}: {error}") from None
+    if not queries:
+        raise InputError(f"{source} holds no SPARQL query")
+    return queries
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    start, depth, line, closed = 0, 0, 1, False
+    for token in _TOKEN.finditer(text):
+        word = token[0]
+        depth += (word == "{") - (word == "}")
+        if depth == 0 and closed and (word == ";" or word.isalpha()):
+            yield line, text[start : token.start()]
+            line += text.count("\n", start, token.start())
+            start, closed = token.end() if word == ";" else token.start(), False
+        closed |= depth == 0 and word == "}"
+    if re.sub(r"(?m)^\s*#.*", "", text[start:]).strip():
+        yield line, text[start:]
+
+
+class _Reader:
+    """Walks rdflib's parse tree."""
+
+    def __init__(self) -> None:
+        self.prefixes, self.base = dict(_PREFIXES), ""
+
+    def select(self, text: str) -> Select:
+        from pyparsing import ParseBaseException
+        from rdflib.plugins.sparql.parser import parseQuery
+
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"the query has more than {MAX_CHARACTERS:,} characters, which is the limit")
+        try:
+            prologue, body = parseQuery(text.strip("\ufeff"))
+        except ParseBaseException as error:
+            raise InputError(
+                f"cannot parse the SPARQL at line {error.lineno}, column {error.col}, near "
+                f"{text[error.loc : error.loc + 30]!r}; a query looks like SELECT ?x WHERE {{ :head :relation ?x }}, "
+                'and a name with spaces like "New York" or :New%20York'
+            ) from None
+        except RecursionError:
+            raise InputError("the query is too long or too deeply nested to parse, which is the limit") from None
+        for declaration in prologue:
+            if declaration.name == "Base":
+                self.base = str(declaration.iri)
+            else:
+                self.prefixes[declaration.prefix or ""] = self._iri(str(declaration.iri))
+
+        if body.name != "SelectQuery":
+            raise refuse(body.name.removesuffix("Query").upper())
+        for clause, name in _CLAUSES.items():
+            if clause in body:
+                raise refuse(name)
+        if body.limitoffset and body.limitoffset.offset:
+            raise refuse("OFFSET")
+        patterns = self.group(body.where, set())
+        if any(item.var is None for item in body.projection or []):
+            raise refuse("an expression or an aggregate in SELECT")
+        bound = variables_of(patterns)
+        selected = {str(item.var) for item in body.projection or []} or {name for name in bound if name[0] != " "}
+        if len(selected) != 1:
+            raise refuse("more than one selected variable" if selected else "a query without a variable")
+        if not selected <= bound:
+            raise InputError(f"the selected variable ?{min(selected)} is in no positive triple pattern")
+        query = grow(patterns, min(selected))
+        check_query(query)
+        return Select(query, int(body.limitoffset.limit) if body.limitoffset and "limit" in body.limitoffset else None)
+
+    def group(self, node: Any, outer: set[str]) -> list[Pattern]:
+        """The patterns in braces. ``outer`` are the variables that an enclosing NOT EXISTS fills in."""
+        if node.name == "SubSelect":
+            raise refuse("a subquery")
+        patterns: list[Pattern] = []
+        filters = []
+        for part in node.part or []:
+            if part.name == "TriplesBlock":
+                terms = [term for triples in part.triples for term in triples]
+                for subject, path, object_ in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
+                    patterns.append(Triple(self.term(subject), self.path(path), self.term(object_)))
+            elif part.name == "GroupOrUnionGraphPattern":
+                groups = [self.group(graph, outer) for graph in part.graph]
+                patterns += groups[0] if len(groups) == 1 else [Alternatives(groups)]
+            elif part.name == "InlineData" and len(part.var or []) == 1 and part.value:
+                values = [self.term(row[0] if isinstance(row, list) and len(row) == 1 else row) for row in part.value]
+                patterns.append(Condition(str(part.var[0]), Union.of(v for v in values if isinstance(v, Entity))))
+            elif part.name == "MinusGraphPattern":  # It sees the patterns before it, and a filter its whole group.
+                patterns.append(self.negation("MINUS", self.group(part.graph, outer), variables_of(patterns), outer))
+            elif part.name == "Filter":
+                filters.append(_not_exists(part.expr))
+            else:
+                raise refuse(_PARTS.get(part.name, "VALUES of no or several variables"))
+        scope = variables_of(patterns)
+        return patterns + [
+            self.negation("FILTER NOT EXISTS", self.group(f, outer | scope), scope, outer) for f in filters
+        ]
+
+    def negation(self, keyword: str, inner: list[Pattern], scope: set[str], outer: set[str]) -> Condition:
+        shared = variables_of(inner) & (scope | outer)
+        if len(shared) > 1:
+            raise refuse(f"a cycle ({keyword} shares ?{' and ?'.join(sorted(shared))} with the rest)")
+        if not shared & scope:
+            raise refuse(f"a {keyword} that shares no variable with a positive pattern (nothing but negation)")
+        return Condition(min(shared), ~grow(inner, min(shared)))
+
+    def term(self, node: Any) -> Term:
+        match type(node).__name__, getattr(node, "name", None):
+            case "Variable", _:
+                return str(node)
+            case "BNode", _:
+                return f" {node}"  # No variable has a space, and * selects no blank node.
+            case "Literal", _:
+                return Entity(literal_name(str(node), node.language, node.datatype))
+            case _, "literal":
+                return Entity(literal_name(str(node.string), node.lang, node.datatype and self.name(node.datatype)))
+        return Entity(self.name(node))
+
+    def name(self, node: Any) -> str:
+        if type(node).__name__ == "URIRef":
+            iri = self._iri(str(node))
+            return iri if is_iri(iri) else unquote(iri)
+        if getattr(node, "name", None) != "pname":
+            raise refuse("a variable as a relation" if type(node).__name__ == "Variable" else "UNDEF")
+        prefix = node.prefix or ""
+        if prefix not in self.prefixes:
+            raise InputError(f"unknown prefix '{prefix}:'; declare it with PREFIX, or write :{node.localname}")
+        # Percent signs belong to an IRI, and encode a name.
+        pieces = re.split(r"\\(.)", node.localname or "")
+        plain = not self.prefixes[prefix]
+        return self.prefixes[prefix] + "".join(unquote(p) if plain and i % 2 == 0 else p for i, p in enumerate(pieces))
+
+    def _iri(self, iri: str) -> str:
+        return urljoin(self.base, iri) + "#" * iri.endswith("#") if self.base and not is_iri(iri) else iri
+
+    def path(self, node: Any) -> Path:
+        kind = getattr(node, "name", None)
+        if kind == "PathNegatedPropertySet":
+            raise refuse("the path operator !")
+        if kind == "PathElt" and node.mod:
+            raise refuse(f"the path operator {node.mod}")
+        if kind not in ("PathElt", "PathEltOrInverse", "PathSequence", "PathAlternative"):
+            relation = self.name(node)
+            return lambda source, backwards: source.follow(relation, backwards)
+        steps = [self.path(part) for part in (node.part if isinstance(node.part, list) else [node.part])]
+
+        def follow(source: Query, backwards: bool) -> Query:
+            if kind == "PathAlternative":
+                source = Union.of(step(source, backwards) for step in steps)
+                check_query(source)  # Each alternative copies its source.
+                return source
+            for step in reversed(steps) if backwards else steps:
+                source = step(source, backwards != (kind == "PathEltOrInverse"))
+            return source
+
+        return follow
+
+
+def _not_exists(expression: Any) -> Any:
+    """The group of a ``FILTER NOT EXISTS``, which brackets wrap in one-operand expressions."""
+    while getattr(expression, "name", "").endswith("Expression") and list(expression) == ["expr"]:
+        expression = expression["expr"]
+    if getattr(expression, "name", None) != "Builtin_NOTEXISTS":
+        raise refuse("a FILTER other than NOT EXISTS")
+    return expression["graph"]

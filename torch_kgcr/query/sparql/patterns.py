@@ -1,0 +1,106 @@
+"""Graph patterns, and the tree that they form around the selected variable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.query.tree import AnyEntity, Entity, Intersection, Negation, Query, Union
+
+Term = str | Entity  # A string is a variable.
+Path = Callable[[Query, bool], Query]  # From the entities at one end to those at the other; backwards if told so.
+
+
+def refuse(what: str) -> InputError:
+    """The error for a form that no query tree can hold."""
+    return InputError(
+        f"{what} is not supported: a query is a tree of triple patterns, UNION, MINUS and FILTER NOT EXISTS"
+    )
+
+
+@dataclass(eq=False)
+class Triple:
+    """A triple pattern."""
+
+    subject: Term
+    path: Path
+    object: Term
+
+    @property
+    def variables(self) -> set[str]:
+        return {term for term in (self.subject, self.object) if isinstance(term, str)}
+
+
+@dataclass(eq=False)
+class Condition:
+    """A finished tree on one variable: a negated group, or VALUES."""
+
+    variable: str
+    query: Query
+
+    @property
+    def variables(self) -> set[str]:
+        return {self.variable}
+
+
+@dataclass(eq=False)
+class Alternatives:
+    """A UNION."""
+
+    groups: list[list[Pattern]]
+
+    @property
+    def variables(self) -> set[str]:
+        return variables_of([pattern for group in self.groups for pattern in group])
+
+
+Pattern = Triple | Condition | Alternatives
+
+
+def variables_of(patterns: list[Pattern]) -> set[str]:
+    """The variables that these patterns bind."""
+    return {variable for pattern in patterns for variable in pattern.variables}
+
+
+def grow(patterns: list[Pattern], root: str, given: dict[str, Query] | None = None) -> Query:
+    """The tree of ``patterns`` for the variable ``root``. ``given`` holds what is known of a variable from outside."""
+    given = given or {}
+    remaining, visited = list(patterns), set()
+
+    def at(variable: str) -> Query:
+        if variable in visited:
+            raise refuse(f"a cycle (through ?{variable})")
+        visited.add(variable)
+        touching = [pattern for pattern in remaining if variable in pattern.variables]
+        for pattern in touching:
+            remaining.remove(pattern)
+        branches = [branch(pattern, variable) for pattern in touching] + (
+            [given[variable]] if variable in given else []
+        )
+        branches = [branch for branch in branches if branch != AnyEntity()]
+        return Intersection.of(
+            branches if any(not isinstance(b, Negation) for b in branches) else [AnyEntity(), *branches]
+        )
+
+    def branch(pattern: Pattern, variable: str) -> Query:
+        if isinstance(pattern, Condition):
+            return pattern.query
+        if isinstance(pattern, Triple):
+            backwards = pattern.subject == variable
+            other = pattern.object if backwards else pattern.subject
+            return pattern.path(other if isinstance(other, Entity) else at(other), backwards)
+        outside = variables_of([other for other in patterns if other is not pattern]) | {root, *given}
+        shared = pattern.variables & outside
+        if len(shared) > 2:
+            raise refuse("a UNION that shares more than two variables with the rest of the query")
+        for name in sorted(shared):
+            if any(name not in variables_of(group) for group in pattern.groups):
+                raise refuse(f"a UNION with a branch that lacks ?{name}")
+        source = {name: at(name) for name in shared - {variable}}
+        return Union.of(grow(group, variable, source) for group in pattern.groups)
+
+    tree = at(root)
+    if remaining or not visited.issuperset(given):
+        raise refuse(f"a disconnected pattern (one that no variables join to ?{root})")
+    return tree

@@ -1,0 +1,34 @@
+"""Query trees as SPARQL."""
+
+from itertools import count
+
+from torch_kgcr.query.sparql.terms import spell
+from torch_kgcr.query.tree import Entity, Negation, Projection, Query, Union, check_query
+
+
+def to_sparql(query: Query) -> str:
+    """One line of SPARQL that :func:`parse_query` reads back as the same query."""
+    check_query(query)
+    numbers = count(1)
+
+    def group(node: Query, variable: str) -> str:
+        return " ".join(["{", *patterns(node, variable), "}"])
+
+    def patterns(node: Query, variable: str) -> list[str]:
+        match node:
+            case Entity(name):
+                return [f"VALUES {variable} {{ {spell(name)} }}"]
+            case Projection(source, relation, inverse):
+                start = spell(source.name) if isinstance(source, Entity) else f"?v{next(numbers)}"
+                head, tail = (variable, start) if inverse else (start, variable)
+                return [
+                    *([] if isinstance(source, Entity) else patterns(source, start)),
+                    f"{head} {spell(relation)} {tail} .",
+                ]
+            case Negation(branch):
+                return [f"FILTER NOT EXISTS {group(branch, variable)}"]
+            case Union(branches):
+                return [" UNION ".join(group(branch, variable) for branch in branches)]
+        return [pattern for branch in node.children for pattern in patterns(branch, variable)]
+
+    return f"SELECT ?x WHERE {group(query, '?x')}"

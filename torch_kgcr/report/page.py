@@ -1,0 +1,75 @@
+"""The report's folder: one self-contained page, with its tables and plots as files beside it."""
+
+import base64
+from pathlib import Path
+
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from torch_kgcr.atomic import atomic
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.query import to_sparql
+from torch_kgcr.report.composite_plots import plot_composition, plot_residuals, plot_risk
+from torch_kgcr.report.plots import plot_hardness, plot_strata, plot_training
+from torch_kgcr.report.results import Report
+from torch_kgcr.report.style import to_png
+from torch_kgcr.report.tables import numeric_columns, text_rows, to_csv, to_latex
+from torch_kgcr.report.trees import draw_tree
+from torch_kgcr.symbolic.reasoning import ReasoningTrees
+from torch_kgcr.symbolic.residual import NOT_STRATA
+
+
+def write_report(folder: str | Path, report: Report) -> Path:
+    """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG. Returns the page's path."""
+    tables, trees = report.tables(), _example_trees(report)
+    images = {name: to_png(figure) for name, figure in _figures(report).items()}
+    images |= {name: to_png(figure) for name, (_, figure) in trees.items()}
+    environment = Environment(
+        loader=PackageLoader("torch_kgcr.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template("page.html.jinja").render(
+        report=report,
+        tables={name: (list(table), text_rows(table), numeric_columns(table)) for name, table in tables.items()},
+        matrix=report.hardness.matrix(shares=True) if report.hardness else None,
+        images={name: base64.b64encode(png).decode() for name, png in images.items()},
+        trees={name: text for name, (text, _) in trees.items()},
+    )
+    files = {f"{name}.png": png for name, png in images.items()}
+    files |= {f"{name}.csv": to_csv(table).encode() for name, table in (tables | report.listings()).items()}
+    files |= {f"{name}.tex": to_latex(table).encode() for name, table in tables.items()}
+    for name, content in (files | {"report.html": page.encode()}).items():
+        with atomic(Path(folder, name)) as scratch:
+            scratch.write_bytes(content)
+    return Path(folder, "report.html")
+
+
+def _figures(report: Report) -> dict[str, Figure]:
+    figures = {}
+    if report.record is not None and report.record.history:
+        figures["training"] = plot_training(report.record.history)
+    if report.hardness:
+        figures["hardness"] = plot_hardness(report.hardness)
+    if report.solvers:
+        figures["mrr_by_stratum"] = plot_strata(report.solvers)
+    if report.composition is not None:
+        figures["composition"] = plot_composition(report.composition)
+    if report.analysis is not None:
+        named = {"model" if report.record is None else report.record.recipe.architecture: report.analysis}
+        figures |= {"risk": plot_risk(named), "residual_ratio": plot_residuals(named)}
+    return figures
+
+
+def _example_trees(report: Report) -> dict[str, tuple[str, Figure]]:
+    """One pair of each stratum of one type: ``pi`` if it is there, since it has both a path and an intersection."""
+    if not (audit := report.audit):
+        return {}
+    _, groups = max(audit.groups(), key=lambda group: (group[0].type == "pi" and bool(group[1]), len(group[1])))
+    kg, split, trees = report.kg, audit.queries.split, {}
+    index = TripleIndex(kg.observed(split), kg.split(split))
+    for pairs in [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA][:4]:
+        pair = pairs[len(pairs) // 2]
+        query = audit.queries[torch.atleast_1d(audit.query[pair])]
+        tree = ReasoningTrees(index, query).of(int(audit.answer[pair]), kg)
+        trees[f"tree_{len(trees) + 1}"] = to_sparql(kg.decode(query[0])), draw_tree(tree)
+    return trees

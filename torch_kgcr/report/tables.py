@@ -1,0 +1,60 @@
+"""Tables as CSV and LaTeX, in which names stay text."""
+
+from typing import Any
+
+import pandas as pd
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " "}
+)
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV in which text that a spreadsheet would take for a formula has an apostrophe before it."""
+
+    def guarded(texts: Any) -> Any:
+        return texts.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+
+    texts = {name: guarded(column) for name, column in table.items() if pd.api.types.is_string_dtype(column)}
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n")
+
+
+def cell_text(value: Any, column: str = "") -> str:
+    """A value as a reader wants it in a table."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "" if value != value else f"{value:.1%}" if column.endswith("share") else f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)
+
+
+def text_rows(table: pd.DataFrame) -> list[list[str]]:
+    """A table's cells as :func:`cell_text`."""
+    return [[cell_text(value, str(column)) for column, value in row.items()] for row in table.to_dict("records")]
+
+
+def numeric_columns(table: pd.DataFrame) -> list[bool]:
+    """Which columns to align right."""
+    return [pd.api.types.is_numeric_dtype(column) and column.dtype != bool for _, column in table.items()]
+
+
+def to_latex(table: pd.DataFrame) -> str:
+    """A ``tabular`` with the rules of the booktabs package."""
+    header, *body = (
+        " & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in [list(table), *text_rows(table)]
+    )
+    alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            header,
+            r"\midrule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+            "",
+        ]
+    )

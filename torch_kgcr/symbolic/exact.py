@@ -1,0 +1,79 @@
+"""Exact answers."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex
+from torch_kgcr.graph.sparse import find
+from torch_kgcr.query import Negation, walk
+from torch_kgcr.symbolic.frontier import Frontiers, in_pieces, to_pairs
+
+
+class SetAlgebra(Frontiers):
+    """Nodes as sets of entities.
+
+    Args:
+        index: The links.
+        batch: The queries.
+        observed_only: Whether to pass over the index's held-out links.
+    """
+
+    def __init__(self, index: TripleIndex, batch: QueryBatch, observed_only: bool = False) -> None:
+        super().__init__(index, batch)
+        self.observed_only = observed_only
+
+    def anchor(self, column: int) -> Tensor:
+        return self.anchor_keys(column)
+
+    def everything(self) -> Tensor:
+        return self.all_keys()
+
+    def project(self, source: Tensor, column: int) -> Tensor:
+        _, link, keys = self.hop(source, column)
+        return self.distinct(keys[~self.index.held_out[link]] if self.observed_only else keys)[0]
+
+    def intersect(self, left: Tensor, right: Tensor) -> Tensor:
+        left, right = sorted((left, right), key=len)
+        return left[find(right, left)[1]]
+
+    def unite(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.distinct(torch.cat([left, right]))[0]
+
+    def subtract(self, kept: Tensor, negated: Tensor) -> Tensor:
+        return kept[~find(negated, kept)[1]]
+
+
+def answers(queries: Queries, data: Data, *, num_relations: int | None = None) -> Tensor:
+    """The exact answers of queries on a graph.
+
+    Args:
+        queries: The queries, by id.
+        data: The graph.
+        num_relations: The number of relations. By default, the graph's.
+
+    Returns:
+        ``[2, M]``, sorted: a position in ``queries``, and an answer of that query.
+    """
+    index = TripleIndex(data, num_relations=num_relations)
+    queries = QuerySet.of(queries).to(index.device).check(index.num_nodes, index.num_relations)
+    pairs = torch.cat([index.keys.new_empty(2, 0), *(batch_answers(index, batch) for batch in queries.batches)], dim=1)
+    return pairs[:, pairs[0].argsort(stable=True)]
+
+
+def batch_answers(index: TripleIndex, batch: QueryBatch, or_observed: bool = False) -> Tensor:
+    """``[2, M]`` answers on all links of ``index``. ``or_observed`` adds those that only its held-out links undo."""
+
+    def solve(piece: QueryBatch) -> Tensor:
+        algebra = SetAlgebra(index, piece)
+        keys = walk(piece.shape, algebra)
+        if or_observed and has_negation(piece):
+            keys = algebra.unite(keys, walk(piece.shape, SetAlgebra(index, piece, observed_only=True)))
+        return to_pairs(piece, keys, index.num_nodes)
+
+    return torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
+
+
+def has_negation(batch: QueryBatch) -> bool:
+    """Whether more links can mean fewer answers."""
+    return any(isinstance(node, Negation) for node in batch.shape.nodes())

@@ -1,0 +1,171 @@
+"""Candidate queries, drawn by walking backwards from an answer."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.graph import QueryBatch, TripleIndex
+from torch_kgcr.graph.sparse import offsets, random_below
+from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, walk
+from torch_kgcr.symbolic.exact import batch_answers
+
+
+class Grounder:
+    """Grounds shapes in a graph.
+
+    Attributes:
+        full: The index of the observed and the missing links.
+    """
+
+    def __init__(self, observed: Data, missing: Data) -> None:
+        self.full = TripleIndex(observed, missing)
+        self.observed, self.missing = TripleIndex(observed), TripleIndex(missing)
+        self.linked, self.incomplete = (
+            index.split_key(index.keys)[0].unique_consecutive() for index in (self.full, self.missing)
+        )
+
+    def draw(
+        self, shape: Query, patterns: list[frozenset[int]] | None, size: int, generator: torch.Generator
+    ) -> QueryBatch:
+        """The well-formed queries that ``size`` walks arrive at.
+
+        Args:
+            shape: The shape.
+            patterns: Each walk takes one: the hops that use missing links. With ``None``, any link will do.
+            size: The number of walks.
+            generator: A CPU generator.
+        """
+        device = self.full.device
+
+        def pick(values: Tensor) -> Tensor:
+            return values[torch.randint(len(values), (size,), generator=generator).to(device)]
+
+        hops = sum(isinstance(node, Projection) for node in shape.nodes())
+        anchors = sum(isinstance(node, Entity) for node in shape.nodes())
+        target, missing = pick(self.linked), None
+        if patterns is not None:
+            missing = pick(
+                torch.tensor([[hop in pattern for hop in range(hops)] for pattern in patterns], device=device)
+            )
+            target = pick(self.incomplete).where(missing[:, _last_hops(shape)].any(1), target)
+        walks = _Walks(self, target.new_zeros(size, anchors), target.new_zeros(size, hops), generator)
+        walks.ground(shape, target, missing)
+        return walks.batch(shape)
+
+
+class _Walks:
+    """Walks under way. One that meets a dead end or breaks a rule is no longer ``alive``."""
+
+    def __init__(self, grounder: Grounder, anchors: Tensor, rel_type: Tensor, generator: torch.Generator) -> None:
+        self.grounder, self.anchors, self.rel_type, self.generator = grounder, anchors, rel_type, generator
+        self.alive = torch.arange(len(anchors), device=anchors.device)
+
+    def batch(self, shape: Query) -> QueryBatch:
+        rows = self.alive
+        return QueryBatch.directed(shape, self.anchors[rows], self.rel_type[rows], self.grounder.full.num_relations)
+
+    def ground(self, node: Query, target: Tensor, missing: Tensor | None) -> None:
+        """Fills the columns under ``node`` so that ``target`` is among its answers."""
+        if isinstance(node, Entity):
+            self.anchors[:, int(node.name)] = target
+        elif isinstance(node, Projection):
+            column = int(node.relation)
+            self.ground(node.source, self._step_back(target, column, missing), missing)
+            back = self.grounder.full.invert(self.rel_type[self.alive, column, None])
+            self.alive = self.alive[(self.rel_type[self.alive][:, _last_hops(node.source)] != back).all(1)]
+        elif node.children:
+            positive = [branch for branch in node.children if not isinstance(branch, Negation)]
+            for branch in positive:
+                self.ground(branch, target, missing)
+            for branch in node.children:
+                if isinstance(branch, Negation):
+                    self.ground(branch.branch, self._rival(Intersection.of(positive), target), None)
+            prints = [fingerprint(self.batch(b.branch if isinstance(b, Negation) else b)) for b in node.children]
+            self.alive = self.alive[torch.stack([one != other for one, other in combinations(prints, 2)]).all(0)]
+
+    def _step_back(self, target: Tensor, column: int, missing: Tensor | None) -> Tensor:
+        grounder, source, alive = self.grounder, torch.zeros_like(target), []
+        pools = [(grounder.full, self.alive)]
+        if missing is not None:
+            wanted = missing[self.alive, column]
+            pools = [(grounder.missing, self.alive[wanted]), (grounder.observed, self.alive[~wanted])]
+        for index, rows in pools:
+            rel_type, source[rows], found = index.sample(target[rows], self.generator)
+            self.rel_type[rows, column] = index.invert(rel_type)
+            alive.append(rows[found])
+        self.alive = torch.cat(alive).sort().values
+        return source
+
+    def _rival(self, positive: Query, target: Tensor) -> Tensor:
+        """Another answer of the positive branches, for a negated branch to remove."""
+        query, entity = batch_answers(self.grounder.full, self.batch(positive))
+        entity, query = (column[entity != target[self.alive][query]] for column in (entity, query))
+        count = torch.bincount(query, minlength=len(self.alive))
+        chosen = (offsets(count)[:-1] + random_below(count, self.generator))[count > 0]
+        self.alive = self.alive[count > 0]
+        return torch.zeros_like(target).index_copy_(0, self.alive, entity[chosen])
+
+
+def _last_hops(node: Query) -> list[int]:
+    """The columns of the hops that end in the variable of ``node``."""
+    if isinstance(node, Projection):
+        return [int(node.relation)]
+    return [column for child in node.children for column in _last_hops(child)]
+
+
+def fingerprint(batch: QueryBatch) -> Tensor:
+    """A 64-bit hash of each query that ignores the order of branches."""
+    return walk(batch.shape, _Fingerprints(batch))
+
+
+class _Fingerprints:
+    def __init__(self, batch: QueryBatch) -> None:
+        self.batch = batch
+
+    @staticmethod
+    def _mix(x: Tensor, salt: int) -> Tensor:
+        x = (x + salt) * 0x5851F42D4C957F2D
+        x = (x ^ (x >> 29 & 2**35 - 1)) * 0x2545F4914F6CDD1D
+        return x ^ (x >> 32 & 2**32 - 1)
+
+    def anchor(self, column: int) -> Tensor:
+        return self._mix(self.batch.anchors[:, column], 2)
+
+    def everything(self) -> Tensor:
+        return self._mix(torch.zeros_like(self.batch.position), 1)
+
+    def project(self, source: Tensor, column: int) -> Tensor:
+        return self._mix(source + 2 * self.batch.relations[:, column] + self.batch.inverse[:, column], 3)
+
+    def intersect(self, left: Tensor, right: Tensor) -> Tensor:
+        return left + right
+
+    def unite(self, left: Tensor, right: Tensor) -> Tensor:
+        return left ^ right
+
+    def subtract(self, kept: Tensor, negated: Tensor) -> Tensor:
+        return kept + self._mix(negated, 2**40)
+
+
+def negations_bite(index: TripleIndex, batch: QueryBatch) -> Tensor:
+    """Whether each query would have other answers without any one of its negated branches."""
+
+    def count(shape: Query) -> Tensor:
+        return torch.bincount(batch_answers(index, replace(batch.renumbered(), shape=shape))[0], minlength=len(batch))
+
+    def without(node: Query, negation: Query) -> Query:
+        match node:
+            case Projection(source, column):
+                return without(source, negation).follow(column)
+            case Negation(branch):
+                return ~without(branch, negation)
+        kept = [without(branch, negation) for branch in node.children if branch is not negation]
+        return type(node).of(kept) if kept else node  # type: ignore[attr-defined]
+
+    negations = [node for node in batch.shape.nodes() if isinstance(node, Negation)]
+    if not negations:
+        return torch.ones_like(batch.position, dtype=torch.bool)
+    return (torch.stack([count(without(batch.shape, node)) for node in negations]) != count(batch.shape)).all(0)

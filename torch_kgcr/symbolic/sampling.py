@@ -1,0 +1,220 @@
+"""Balanced and classic query sets."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.distributed import shared_map
+from torch_kgcr.errors import InputError, require_positive, unknown
+from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
+from torch_kgcr.graph.knowledge_graph import split_name
+from torch_kgcr.graph.query_set import pairs_of
+from torch_kgcr.graph.sparse import first_occurrences, running_sum
+from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
+from torch_kgcr.query.tree import check_query
+from torch_kgcr.symbolic.easiest import classify
+from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
+from torch_kgcr.symbolic.grounding import Grounder, fingerprint, negations_bite
+from torch_kgcr.symbolic.quota import Quota
+from torch_kgcr.symbolic.residual import Residual, patterns
+
+CLASSIC_HARD_ANSWERS = 100
+_PATIENCE = 4  # The search ends when this many rounds together add under 1% of the target.
+
+
+def sample_queries(
+    kg: KnowledgeGraph,
+    types: Iterable[str | Query] | str | None = None,
+    pairs: int = 1000,
+    *,
+    sampling: str = "balanced",
+    split: str = "test",
+    seed: int = 0,
+    weights: Mapping[str, float] | None = None,
+    max_answers: int = 1000,
+    num_queries: int | None = None,
+    progress: bool = False,
+) -> QuerySet:
+    """Draws queries with hard answers. A seed gives the same set on every device, budget and number of processes.
+
+    A stratum that the graph cannot fill comes back short, and is listed in the set's ``shortfall``.
+
+    Args:
+        kg: The graph.
+        types: Names such as ``"2p"``, spellings such as ``"a>&b>"``, or queries whose shapes to copy.
+            By default, the 16 named types.
+        pairs: The query-answer pairs of each stratum or, in classic sampling, at least of each type.
+        sampling: ``"balanced"`` fills each stratum alike, as the +H benchmarks do. ``"classic"`` grounds queries at
+            random and keeps those with 1 to 100 hard answers, as BetaE did.
+        split: The split whose links are missing. Queries for ``"train"`` see its links only, are always classic,
+            and have all their answers as hard ones.
+        seed: Decides every draw.
+        weights: Factors on ``pairs``: ``{"1p": 0.5}`` for one label in all types, ``{"3p/3p": 2}`` in one type.
+        max_answers: The most answers that a balanced or a training query has in all.
+        num_queries: In classic sampling, the queries of each type, in place of ``pairs``.
+        progress: Whether to show a bar.
+    """
+    split = split_name(split)
+    if sampling not in ("balanced", "classic"):
+        raise unknown("sampling", sampling, ["balanced", "classic"])
+    require_positive(pairs=pairs, max_answers=max_answers, num_queries=num_queries)
+    if kg.split(split).num_edges == 0:
+        raise InputError(f"the graph has no {split} links to sample queries from")
+    shapes = _shapes(types)
+    if sampling == "balanced" and split != "train":
+        if num_queries is not None:
+            raise InputError("num_queries is for classic sampling; a balanced set is sized by pairs")
+        plans = _balanced_plans(shapes, pairs, weights or {}, max_answers)
+    elif weights:
+        raise InputError("weights size the strata of a balanced set; classic sampling has none")
+    else:
+        limits = (max_answers, max_answers) if split == "train" else (CLASSIC_HARD_ANSWERS, kg.num_nodes)
+        plans = [_Plan(shape, None, num_queries or pairs, *limits, num_queries is not None) for shape in shapes]
+
+    grounder = Grounder(kg.observed(split), kg.split(split))
+    drawn = shared_map(lambda plan: _Search(grounder, plan, f"{seed} {split}").run(), plans, "Sampling", progress)
+    by_shape = groupby(zip(plans, drawn, strict=True), key=lambda result: result[0].shape)
+    queries = QuerySet.cat([_merge([part for _, part in results]) for _, results in by_shape])
+    queries.split = split
+    return queries.to(kg.device)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What one search is after: ``target`` pairs of one stratum or, with none, whole queries."""
+
+    shape: Query
+    stratum: Residual | None
+    target: int
+    max_hard: int
+    max_answers: int
+    counts_queries: bool = False
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return shape_name(self.shape), "all" if self.stratum is None else self.stratum.name
+
+
+def _shapes(types: Iterable[str | Query] | str | None) -> list[Query]:
+    shapes = {}
+    for kind in QUERY_TYPES if types is None else types.split(",") if isinstance(types, str) else types:
+        if not isinstance(kind, str):
+            check_query(kind)
+        shape = parse_shape(kind if isinstance(kind, str) else shape_name(kind))
+        if not patterns(shape):
+            raise InputError(f"the query type {shape_name(shape)} has no link to predict")
+        shapes[shape] = None
+    if not shapes:
+        raise InputError("no query types were given")
+    return list(shapes)
+
+
+def _balanced_plans(shapes: list[Query], pairs: int, weights: Mapping[str, float], max_answers: int) -> list[_Plan]:
+    plans = [_Plan(shape, stratum, pairs, max_answers, max_answers) for shape in shapes for stratum in patterns(shape)]
+    names = sorted({name for plan in plans for name in ("/".join(plan.name), plan.name[1])})
+    for name, weight in weights.items():
+        if name not in names:
+            raise unknown("stratum", name, names)
+        if not 0 <= weight < math.inf:
+            raise InputError(f"the weight of {name} must be 0 or more, got {weight}")
+    sizes = [round(pairs * weights.get("/".join(plan.name), weights.get(plan.name[1], 1))) for plan in plans]
+    if not any(sizes):
+        raise InputError("the weights leave no stratum to sample")
+    return [replace(plan, target=size) for plan, size in zip(plans, sizes, strict=True) if size]
+
+
+class _Search:
+    """Draws candidates in rounds and keeps what the audit confirms, until the plan is met or the yield dries up."""
+
+    def __init__(self, grounder: Grounder, plan: _Plan, seed: str) -> None:
+        self.grounder, self.plan, self.index = grounder, plan, grounder.full
+        self.generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {plan.name}".encode()))
+
+    def run(self) -> QuerySet:
+        plan, index = self.plan, self.index
+        quota = Quota(plan.target, index.num_nodes, index.num_relations, index.device)
+        found, totals = [], [0]
+        for candidates in self._rounds():
+            found.append(part := self._confirm(candidates))
+            if plan.stratum is None:
+                totals.append(totals[-1] + (len(part) if plan.counts_queries else len(_hard(part)[0])))
+            else:
+                if len(part):
+                    quota.offer(part.batches[0], torch.bincount(_hard(part)[0]))
+                totals.append(quota.total)
+            stalled = len(totals) > _PATIENCE + 2 and totals[-1] - totals[-1 - _PATIENCE] < plan.target / 100
+            if totals[-1] >= plan.target or stalled:
+                break
+
+        pool = QuerySet.cat(found)
+        query = _hard(pool)[0]
+        if plan.stratum is None:  # Whole queries, up to the one that meets the target.
+            size = torch.bincount(query)
+            weight = torch.ones_like(size) if plan.counts_queries else size
+            taken = size * (weight.cumsum(0) - weight < plan.target)
+        else:
+            quota.relax()
+            taken, totals[-1] = quota.taken, quota.total
+        order = torch.randperm(len(query), generator=self.generator).to(index.device)
+        chosen = order[running_sum(query[order], torch.ones_like(order)) <= taken[query[order]]]
+        pool.hard = _hard(pool)[:, chosen.sort().values]
+        result = pool[taken.nonzero()[:, 0]].to("cpu")
+        result.shortfall = {plan.name: plan.target - totals[-1]} if totals[-1] < plan.target else {}
+        return result
+
+    def _rounds(self) -> Iterator[QueryBatch]:
+        """Batches of queries not seen before. They grow, so that an easy stratum is cheap and a rare one is found."""
+        plan, seen = self.plan, self.index.keys[:0]
+        hops = None if plan.stratum is None else patterns(plan.shape)[plan.stratum]
+        most = max(4096, plan.target)
+        size = walks = max(256, plan.target // 4)
+        while True:
+            batch = self.grounder.draw(plan.shape, hops, walks, self.generator)
+            prints = fingerprint(batch)
+            fresh = first_occurrences(torch.cat([seen, prints]))[len(seen) :].nonzero()[:, 0]
+            seen = torch.cat([seen, prints[fresh[:size]]])
+            yield batch[fresh[:size]]
+            size = min(most, 2 * size)
+            walks = min(size * walks // max(1, len(fresh)) + 1, 16 * most)
+
+    def _confirm(self, batch: QueryBatch) -> QuerySet:
+        """The candidates that keep the rules, with their answers in the stratum."""
+        plan, size = self.plan, self.index.num_nodes
+
+        def solve(piece: QueryBatch) -> Tensor:
+            hard, easy = classify(self.index, piece)
+            hard_count, easy_count = (torch.bincount(keys // size, minlength=len(piece)) for keys in (hard.keys, easy))
+            keep = ((hard_count <= plan.max_hard) & (hard_count + easy_count <= plan.max_answers))[hard.keys // size]
+            if plan.stratum is not None:
+                label = hard.table.index(plan.stratum) if plan.stratum in hard.table else -1
+                keep &= (hard.label == label) & (hard.links == plan.stratum.implied)
+            return to_pairs(piece, hard.keys[keep], size)
+
+        batch = batch.renumbered()
+        pairs = torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
+        rows = pairs[0].unique_consecutive()
+        rows = rows[negations_bite(self.index, batch[rows])]
+        return QuerySet([batch[rows].renumbered()], pairs_of(pairs, rows))
+
+
+def _merge(strata: list[QuerySet]) -> QuerySet:
+    """One type's strata as one set. A query that several of them drew stands once, with the answers of all."""
+    joined = QuerySet.cat(strata)
+    if len(joined) == 0:
+        return joined
+    prints = fingerprint(joined.batches[0])
+    first = first_occurrences(prints)
+    known, order = prints[first].sort()
+    query, answer = _hard(joined)
+    hard = torch.stack([order[torch.searchsorted(known, prints[query])], answer])
+    return QuerySet([joined.batches[0][first].renumbered()], hard[:, answer.argsort()], shortfall=joined.shortfall)
+
+
+def _hard(queries: QuerySet) -> Tensor:
+    assert queries.hard is not None
+    return queries.hard

@@ -1,0 +1,58 @@
+"""Searching the few weights of a recipe that matter."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch_kgcr.errors import import_extra, require_positive
+from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.progress import track
+from torch_kgcr.training.loop import train
+from torch_kgcr.training.recipes import Recipe, make_recipe
+
+RANGES = {
+    "lr": (0.02, 0.5),
+    "n3": (1e-3, 0.3),
+    "dura": (3e-4, 0.3),
+    "compile": (0.03, 5.0),
+    "relation_weight": (0.03, 2.0),
+}
+
+
+def tune_recipe(
+    kg: KnowledgeGraph,
+    recipe: str | Recipe = "default",
+    trials: int = 12,
+    *,
+    seed: int = 0,
+    progress: bool = False,
+    **settings: Any,
+) -> Recipe:
+    """The recipe with the best validation MRR that Optuna finds in ``trials`` training runs.
+
+    It varies the learning rate and those of the weights ``n3``, ``dura``, ``compile`` and ``relation_weight`` that
+    the recipe uses. The first run is the recipe as it is. The other arguments are those of :func:`train`.
+    """
+    optuna = import_extra("optuna", "tune")
+    require_positive(trials=trials)
+    start = make_recipe(recipe, kg, **settings)
+    own = {name: getattr(start, name) for name in RANGES if getattr(start, name)}
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        study = optuna.create_study(
+            direction="maximize", sampler=optuna.samplers.TPESampler(n_startup_trials=4, seed=seed)
+        )
+        study.enqueue_trial(own)
+        for _ in track(range(trials), "Tuning", progress):
+            trial = study.ask()
+            weights = {
+                name: trial.suggest_float(name, min(value, RANGES[name][0]), max(value, RANGES[name][1]), log=True)
+                for name, value in own.items()
+            }
+            record = train(kg, start, seed=seed, **weights).record
+            if record.interrupted:
+                raise KeyboardInterrupt
+            study.tell(trial, max(row["val_mrr"] for row in record.history))
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    return replace(start, **study.best_params)
