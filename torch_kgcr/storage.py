@@ -22,6 +22,7 @@ def write_tensors(path: str | Path, kind: str, tensors: dict[str, Tensor], about
             save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, scratch, metadata)
         except SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from error
+        scratch.chmod(scratch.parent.stat().st_mode & 0o666)  # safetensors ignores the umask.
 
 
 def holds(path: str | Path, kind: str) -> bool:

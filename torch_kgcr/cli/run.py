@@ -35,7 +35,7 @@ def run(
 
     GRAPH is umls by default, which takes about a minute. --out also saves the model.
     """
-    from torch_kgcr import evaluate_queries, explain, hardness, save_model
+    from torch_kgcr import evaluate_queries, explain, hardness, sample_queries, save_model
     from torch_kgcr.evaluation import make_solver, tune_solvers
     from torch_kgcr.training import make_recipe
 
@@ -54,15 +54,13 @@ def run(
     model, metrics = train_and_save(job, kg, chosen, seed, path)
     result: dict[str, Any] = {"link_prediction": timed(metrics), "solvers": {}}
     report = job.report(kg, record=model.record, link_metrics=metrics)
-    for key, queries in (
-        ("audit", test),
-        ("classic_audit", job.sample(kg, types, 10 * pairs, sampling="classic", seed=seed)),
-    ):
-        audit = hardness(queries, kg.observed("test"), kg.test)
-        setattr(report, key.removesuffix("_audit"), audit)
-        result[key] = timed(audit_json(audit))
+    report.audit = hardness(test, kg.observed("test"), kg.test)
+    result["audit"] = timed(audit_json(report.audit))
+    classic = sample_queries(kg, types, 10 * pairs, sampling="classic", seed=seed)
+    report.classic = hardness(classic, kg.observed("test"), kg.test)
+    result["classic_audit"] = timed(audit_json(report.classic))
 
-    val = job.sample(kg, test.types, max(1, pairs // 2), split="val", seed=seed)
+    val = sample_queries(kg, test.types, max(1, pairs // 2), split="val", seed=seed, progress=True)
     names = ["cqd", "cqd-hybrid", "calibrated"] + ["qto"] * (kg.num_nodes <= _EXACT_UP_TO)
     if len(val):
         model.record.solvers = tune_solvers(model, kg, val, names, seed=seed, progress=job.leads)

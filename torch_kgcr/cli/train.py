@@ -41,9 +41,9 @@ def train(job: Job, out: Path, recipe: str, tune: bool, trials: int, seed: int, 
     if tune:
         check_model_path(job, out)
         chosen = tune_recipe(kg, chosen, trials, seed=seed, progress=job.leads)
-    _, metrics = train_and_save(job, kg, chosen, seed, out)
+    model, metrics = train_and_save(job, kg, chosen, seed, out)
     job.finish(
-        job.timed(metrics | {"recipe": asdict(chosen)}),
+        job.timed(metrics | {"recipe": asdict(model.record.recipe)}),
         ("Link prediction", job.report(kg, link_metrics=metrics).link_table()),
     )
 

@@ -66,7 +66,7 @@ def evaluate_queries(
             f"the scores have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
         )
     index = TripleIndex(kg.observed(split), kg.split(split))
-    ranker = Ranker(index, audit_on(index, queries, progress))
+    ranker = Ranker(index, audit_on(index, queries))
     if len(ranker.audit) == 0:
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")
     return QueryResults(

@@ -135,8 +135,6 @@ def _predict(
         solver.observed_weight, solver.adapters = settings.get("observed_weight", 1.0), settings.get("adapters", {})
     with evaluating(solver):
         scores = solver(queries)[0]
-        if scores.isnan().any():
-            raise InputError("the model gave a NaN score; its training may have diverged")
         scores, entities = scores.index_fill(0, known.to(scores.device), 0).sort(descending=True, stable=True)
         entities = entities[:wanted][scores[:wanted] > 0]
         reasons = solver.explain(queries, entities)

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph.edges import check_triples, sizes_of, triple_keys, triples_of, with_inverses
 from torch_kgcr.graph.sparse import expand, find, offsets, random_below, run_starts
+from torch_kgcr.memory import fitting
 
 
 class TripleIndex(torch.nn.Module):
@@ -67,9 +68,21 @@ class TripleIndex(torch.nn.Module):
 
     def span(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Where each row starts in ``tails``, and how many it has."""
-        row, found = find(self.keys, self.key(head_index, rel_type))
+        cells = 2 * self.num_relations * self.num_nodes
+        if head_index.numel() > cells // 256 and cells <= fitting(8 * 4):
+            # For a large frontier, one read of a table beats a binary search. A query reads one relation's stretch.
+            row = self._row_table.to(self.device).take(rel_type * self.num_nodes + head_index).long()
+            row, found = row.clamp(min=0), row >= 0
+        else:
+            row, found = find(self.keys, self.key(head_index, rel_type))
         start = self.offsets.take(row)
         return start, self.offsets.take(row + found) - start
+
+    @cached_property
+    def _row_table(self) -> Tensor:
+        head, rel = self.split_key(self.keys)
+        table = self.keys.new_full((2 * self.num_relations * self.num_nodes,), -1, dtype=torch.int32)
+        return table.index_copy_(0, rel * self.num_nodes + head, torch.arange(len(head), device=self.device).int())
 
     def lookup(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Every link of these rows: its position in ``head_index``, and its tail."""

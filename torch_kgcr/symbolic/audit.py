@@ -24,7 +24,7 @@ from torch_kgcr.symbolic.residual import NO_ANSWER, NO_TREE, NOT_STRATA, TRIVIAL
 if TYPE_CHECKING:
     import pandas as pd
 
-_QUERIES_PER_JOB = 2048
+_QUERIES_PER_JOB = 4096
 
 
 @dataclass(eq=False, repr=False)

@@ -50,17 +50,22 @@ def train(
         settings: Fields of the recipe to change, such as ``epochs=10`` or ``architecture="rotate"``.
     """
     recipe = make_recipe(recipe, kg, **settings)
+    progress, interrupted = progress and distributed.rank() == 0, False
     with torch.random.fork_rng([kg.device] if kg.device.type == "cuda" else []):
-        trainer = Trainer(kg, recipe, seed)
-        record = Record(kg.entities, kg.relations, triples_of(kg.train).cpu(), recipe)
+        trainers = [Trainer(kg, variant, seed) for variant in recipe.variants()]
         try:
-            trainer.run(None if checkpoint is None else Path(checkpoint), progress and distributed.rank() == 0)
+            if len(trainers) > 1:
+                for trainer in track(trainers, "Trying regularisers", progress):
+                    trainer.run(max(1, recipe.epochs // 3))
+                trainers = [max(trainers, key=Trainer.best_mrr)]
+            trainers[0].run(recipe.epochs, None if checkpoint is None else Path(checkpoint), progress)
         except KeyboardInterrupt:
-            if not trainer.state.history:
+            if not trainers[0].state.history:
                 raise
-            record.interrupted = True
-    record.history = trainer.state.history
-    trainer.best.record = record
+            interrupted = True
+    trainer = max(trainers, key=Trainer.best_mrr)
+    links, history = triples_of(kg.train).cpu(), trainer.state.history
+    trainer.best.record = Record(kg.entities, kg.relations, links, trainer.recipe, history, interrupted)
     return trainer.best.eval()
 
 
@@ -99,18 +104,22 @@ class Trainer:
         tensors: dict[str, dict[str, Tensor]] = {name: dict(model.named_parameters()) for name, model in models.items()}
         self.state = Checkpoint(run_digest(kg, recipe, seed), tensors | {"squares": self.optimizer.squares})
 
-    def run(self, checkpoint: Path | None, progress: bool) -> None:
-        """Trains until the epochs or the patience run out."""
+    def best_mrr(self) -> float:
+        """The best validation MRR so far."""
+        return max((row["val_mrr"] for row in self.state.history), default=0.0)
+
+    def run(self, epochs: int, checkpoint: Path | None = None, progress: bool = False) -> None:
+        """Trains until it has done this many epochs in all, or the patience runs out."""
         if checkpoint is not None:
             self.state.resume(checkpoint)
         history = self.state.history
-        for epoch in track(range(len(history), self.recipe.epochs), "Training", progress):
+        for epoch in track(range(len(history), epochs), "Training", progress):
             scores = [row["val_mrr"] for row in history]
             if scores and epoch - 1 - scores.index(max(scores)) >= (self.recipe.patience or math.inf):
                 break
             loss = self.epoch(epoch)
             mrr = link_metrics(link_ranks(self.candidate, self.known, self.val))["mrr"]
-            if mrr > max(scores, default=0):
+            if mrr > self.best_mrr():
                 self.best.load_state_dict(self.candidate.state_dict())
             history.append({"epoch": epoch + 1, "loss": loss, "val_mrr": mrr})
             if checkpoint is not None and distributed.rank() == 0:

@@ -41,6 +41,8 @@ class Recipe:
             tiny ones before the data has shaped them.
         relation_weight: The weight of predicting each fact's relation as well.
         frequency_weight: From 0 to 1, how far a fact is weighted by the frequency of its tail.
+        alternatives: Sets of changes to the fields above. Each is trained for a third of the epochs, as the recipe
+            itself is, and the best by validation MRR goes on.
     """
 
     architecture: str = "complex"
@@ -64,13 +66,26 @@ class Recipe:
     warmup: int = 0
     relation_weight: float = 0.0
     frequency_weight: float = 0.0
+    alternatives: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:
             raise unknown("architecture", self.architecture, ARCHITECTURES)
         positive = ("hidden_channels", "epochs", "patience", "batch_size", "tails_per_row", "lr")
         require_positive(**{name: getattr(self, name) for name in positive})
+        object.__setattr__(self, "alternatives", tuple(self.alternatives))
         object.__setattr__(self, "modes", (self.modes,) if isinstance(self.modes, str) else tuple(self.modes))
+
+    def variants(self) -> list["Recipe"]:
+        """This recipe and its alternatives, each by itself."""
+        return list(dict.fromkeys(replace(self, alternatives=(), **changes) for changes in ({}, *self.alternatives)))
+
+    def changed(self, **settings: Any) -> "Recipe":
+        """This recipe with other settings, which hold for its alternatives too."""
+        others = tuple(
+            {key: value for key, value in changes.items() if key not in settings} for changes in self.alternatives
+        )
+        return replace(self, **({"alternatives": others} | settings))
 
     def build(self, train: Data) -> KGEModel:
         """A new model for the graph ``train``."""
@@ -109,13 +124,13 @@ _SMALL_FACTS = 30_000
 def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Recipe:
     """A named recipe for a graph, with some fields changed.
 
-    ``default`` is our own, and goes by the graph's size alone. The others have the regularisers and weights that
+    ``default`` is our own, and goes by the graph's size and its validation links. The others have the regularisers and weights that
     the CompilE paper used on the most similar of its four graphs.
     """
     for name in settings.keys() - {field.name for field in fields(Recipe)}:
         raise unknown("training setting", name, [field.name for field in fields(Recipe)])
     if isinstance(recipe, Recipe):
-        return replace(recipe, **settings)
+        return recipe.changed(**settings)
     if recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
     settings["architecture"] = settings.get("architecture", "complex").lower()
@@ -125,10 +140,9 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
             raise InputError(
                 f"the recipe {recipe} needs a factorisation model; train {settings['architecture']} with default or plain"
             )
-        chosen = replace(
-            chosen, n3=0.0, dura=0.0, compile=0.0, relation_weight=0.0, hidden_channels=min(chosen.hidden_channels, 256)
-        )
-    return replace(chosen, **settings)
+        rank = min(chosen.hidden_channels, 256)
+        chosen = replace(chosen, hidden_channels=rank, n3=0, dura=0, compile=0, relation_weight=0, alternatives=())
+    return chosen.changed(**settings)
 
 
 def _is_small(kg: KnowledgeGraph) -> bool:
@@ -144,30 +158,33 @@ def _schedule(kg: KnowledgeGraph) -> Recipe:
     facts = max(1, 2 * kg.train.num_edges)
     negatives = 0 if kg.num_nodes <= 5000 else 500
     if _is_small(kg):
-        rank = 1000 if facts <= 8000 and kg.num_nodes <= 500 else 250
-        return Recipe(hidden_channels=rank, epochs=min(100, max(12, 80_000 // facts)), negatives=negatives)
+        rank = 1000 if facts <= 8000 and kg.num_nodes <= 500 else 200
+        return Recipe(hidden_channels=rank, epochs=min(100, max(12, 60_000 // facts)), negatives=negatives)
     rank, epochs = (
-        (256, min(40, max(10, 6_000_000 // facts))) if kg.num_nodes <= 80_000 and facts <= 2_000_000 else (64, 5)
+        (200, min(40, max(8, 4_000_000 // facts))) if kg.num_nodes <= 80_000 and facts <= 2_000_000 else (64, 5)
     )
     return Recipe(
-        hidden_channels=rank, epochs=epochs, batch_size=500, tails_per_row=8, negatives=negatives, max_facts=64
+        hidden_channels=rank, epochs=epochs, batch_size=500, tails_per_row=4, negatives=negatives, max_facts=64
     )
 
 
 def _default(kg: KnowledgeGraph) -> Recipe:
     recipe = replace(_schedule(kg), average=0.3, warmup=1)
     if _is_small(kg):
-        return replace(recipe, lr=0.05, n3=0.02, compile=1.5, relation_weight=0.25)
+        # How much a small graph should be regularised depends on how complete it is, which only a trial can tell.
+        light = {"lr": 0.3, "n3": 0.005, "compile": 0.02, "max_facts": 16, "relation_weight": 0.0}
+        papers = {"n3": 0.005, "compile": 1.0, "warmup": 0, "relation_weight": 0.0}
+        return replace(recipe, n3=0.02, compile=1.5, relation_weight=0.25, alternatives=(light, papers))
     if _is_sparse(kg):
-        return replace(recipe, lr=0.3, n3=0.1, compile=0.5, modes=_ENTITY_MODES)
-    return replace(recipe, n3=0.05, compile=0.2, relation_weight=0.25)
+        return replace(recipe, lr=0.3, dura=0.1, compile=0.5, modes=_ENTITY_MODES)
+    return replace(recipe, lr=0.2, n3=0.05, compile=0.1, relation_weight=0.25)
 
 
 def _published(name: str, kg: KnowledgeGraph) -> Recipe:
     recipe = _schedule(kg)
     if _is_small(kg):
         weights = _KINSHIP if kg.num_relations == 25 and kg.num_nodes == 104 else _UMLS
-        recipe = replace(recipe, hidden_channels=2 * recipe.hidden_channels, epochs=100, patience=10)
+        recipe = replace(recipe, hidden_channels=2 * recipe.hidden_channels, epochs=100, patience=8)
     else:
         weights = _WN18RR if _is_sparse(kg) else _FB15K_237
     n3, dura = {"n3": weights.n3}, {"dura": weights.dura} | weights.with_dura

@@ -8,6 +8,7 @@ from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.progress import track
 from torch_kgcr.training.loop import train
 from torch_kgcr.training.recipes import Recipe, make_recipe
+from torch_kgcr.training.record import Record
 
 RANGES = {
     "lr": (0.02, 0.5),
@@ -35,6 +36,8 @@ def tune_recipe(
     optuna = import_extra("optuna", "tune")
     require_positive(trials=trials)
     start = make_recipe(recipe, kg, **settings)
+    if start.alternatives:
+        start = _record(kg, start, seed).recipe
     own = {name: getattr(start, name) for name in RANGES if getattr(start, name)}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -49,10 +52,14 @@ def tune_recipe(
                 name: trial.suggest_float(name, min(value, RANGES[name][0]), max(value, RANGES[name][1]), log=True)
                 for name, value in own.items()
             }
-            record = train(kg, start, seed=seed, **weights).record
-            if record.interrupted:
-                raise KeyboardInterrupt
-            study.tell(trial, max(row["val_mrr"] for row in record.history))
+            study.tell(trial, max(row["val_mrr"] for row in _record(kg, replace(start, **weights), seed).history))
     finally:
         optuna.logging.set_verbosity(verbosity)
     return replace(start, **study.best_params)
+
+
+def _record(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> Record:
+    record = train(kg, recipe, seed=seed).record
+    if record.interrupted:
+        raise KeyboardInterrupt
+    return record

@@ -44,6 +44,7 @@ class Solver(Module, ABC):
         if t_norm not in T_NORMS:
             raise unknown("t-norm", t_norm, T_NORMS)
         self.model, self.t_norm, self.rows_scored = model, t_norm, 0
+        self._highest = torch.zeros(())
         self.num_nodes, self.num_relations = self.scorer.num_nodes, self.scorer.num_relations
         if observed is None:
             none = torch.empty(0, dtype=torch.long)
@@ -62,7 +63,7 @@ class Solver(Module, ABC):
     def forward(self, queries: Queries) -> Tensor:
         """``[B, num_nodes]``: how true it is, from 0 to 1, that each entity answers each query."""
         queries = self._checked(queries)
-        scores = None
+        scores, self._highest = None, torch.zeros(())
         for batch in queries.batches:
             # Queries with the same relations need many of the same rows, so they go through together.
             batch = batch[similar_together(batch)]
@@ -72,6 +73,8 @@ class Solver(Module, ABC):
                 if scores is None:
                     scores = values.new_empty(len(queries), self.num_nodes)
                 scores.index_copy_(0, batch.position[rows], values)
+        if self._highest.isnan():
+            raise InputError("the model gave a NaN score; its training may have diverged")
         return torch.empty(0, self.num_nodes, device=self.observed.device) if scores is None else scores
 
     def queries_at_once(self, batch: QueryBatch) -> int:
@@ -98,7 +101,9 @@ class Solver(Module, ABC):
     def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """``[B, num_nodes]``: the model's raw scores, in float32."""
         self.rows_scored += len(head_index)
-        return self.scorer.score_tails(head_index, rel_type).float()
+        scores = self.scorer.score_tails(head_index, rel_type).float()
+        self._highest = scores.detach().amax().maximum(self._highest)  # A beam would drop a NaN unseen.
+        return scores
 
     @property
     def tile_height(self) -> int:

@@ -62,10 +62,14 @@ class CQD(Solver):
         out = (beam.value.new_empty if from_anchors else beam.value.new_zeros)(size, self.num_nodes)
         plan = list(tiles(beam, hop.rel_type, self.num_nodes, self.tile_height))
         low, span = self._ranges(plan, size) if self.normalization == "minmax" and not from_anchors else (None, None)
+        # torch has the fused kernel on the CPU only, and its gradient fails a finite-difference check.
+        fused = (
+            low is None and not from_anchors and self.t_norm == "product" and out.is_cpu and not torch.is_grad_enabled()
+        )
         for tile in plan:
             scores = self.score_rows(tile.head, tile.rel)
             truth = scores if low is not None else self._normalize(scores)
-            if low is None and not from_anchors and self.t_norm == "product" and out.is_cpu:
+            if fused:
                 _max_times(out, truth, tile._replace(value=self.ceiling * tile.value))
                 continue
             for pairs in chunks(len(tile.row), tile_rows(4 * self.num_nodes, out.device.type)):
@@ -124,4 +128,4 @@ def _max_times(out: Tensor, truth: Tensor, tile: Tile) -> None:
         )
     best = torch.sparse.mm(pairs, truth, "amax")
     held = out.index_select(0, query)
-    out.index_copy_(0, query, held.maximum(best) if best.requires_grad else torch.maximum(held, best, out=held))
+    out.index_copy_(0, query, torch.maximum(held, best, out=held))

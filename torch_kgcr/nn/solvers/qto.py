@@ -107,8 +107,7 @@ class QTO(Solver):
         softmax = softmax_(self.score_rows(head_index, rel_type))
         known = self.observed.lookup(head_index, rel_type)
         scale = torch.bincount(known[0], minlength=len(head_index)).clamp(min=1)
-        # A NaN fails every comparison. This keeps it, so that evaluation sees it.
-        row, column = (softmax < self.threshold / scale[:, None]).logical_not_().nonzero().T
+        row, column = (softmax >= self.threshold / scale[:, None]).nonzero().T
         values = torch.cat([(softmax[row, column] * scale[row]).clamp(max=CEILING), torch.ones_like(known[0])])
         row, order = torch.cat([row, known[0]]).sort(stable=True)
         return torch.bincount(row, minlength=len(head_index)), torch.cat([column, known[1]])[order], values[order]

@@ -1,0 +1,117 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from torch_kgcr import load_model, read_graph, read_queries
+
+METRICS = {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
+QUESTION = "SELECT ?x WHERE { :virus :causes ?x }"
+
+
+def test_info(cli):
+    result = cli.json("info", "kinships")
+    assert (result["entities"], result["relations"], result["edges"]) == (
+        104,
+        25,
+        {"train": 8544, "val": 1068, "test": 1074},
+    )
+    assert "8,544" in cli("info", "kinships")
+
+
+def test_run_does_the_main_job(cli, tmp_path):
+    result = cli.json(
+        "run", "--epochs", 1, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
+    )
+    assert set(result["link_prediction"]["test"]) == METRICS and {"cqd", "cqd-hybrid"} <= set(result["solvers"])
+    strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
+    assert strata == [("2p", "1p", 20), ("2p", "2p", 20), ("2i", "1p", 20), ("2i", "2i", 20)]
+    assert {"report.html", "hardness.png", "mrr_by_stratum.png", "solvers.csv", "audit.tex"} < {
+        path.name for path in tmp_path.iterdir()
+    }
+    best = result["tuning"]["solvers_by_validation_mrr"][0]
+    again = cli.json("evaluate", "umls", "--model", tmp_path / "model.safetensors", "--types", "2p,2i", "--pairs", 20)
+    assert (again["solver"], again["rows"]) == (best, result["solvers"][best]["rows"])
+
+
+def test_generated_queries_are_audited_and_evaluated_as_they_are(cli, model_file, tmp_path):
+    folder = tmp_path / "benchmark"
+    made = cli.json("generate", "umls", "--out", folder, "--types", "2p,2u1p", "--pairs", 15, "--train-queries", 5)
+    assert made["rows"] == cli.json("audit", folder)["rows"] == cli.json("audit", "umls", "--queries", folder)["rows"]
+    assert [row["pairs"] for row in cli.json("audit", folder, "--split", "val", "--types", "2p")["rows"]] == [15, 15]
+    for solver in ("cqd", "cqd-hybrid", "qto", "calibrated"):
+        rows = cli.json("evaluate", folder, "--model", model_file, "--solver", solver, "--types", "2p")["rows"]
+        assert [(row["reduces_to"], row["pairs"]) for row in rows] == [
+            ("1p", 15),
+            ("2p", 15),
+            ("all", 30),
+            ("balanced", 30),
+        ]
+        assert set(rows[0]) > METRICS and rows[0]["mrr"] > 0.15
+    assert "--overwrite" in cli.error("generate", "umls", "--out", folder)
+    cli("generate", "umls", "--out", folder, "--types", "2i", "--pairs", 5, "--sampling", "classic", "--overwrite")
+
+    queries = read_queries(folder, read_graph(folder))
+    perfect = np.zeros((len(queries), 135))
+    perfect[tuple(queries.hard.numpy())] = 1
+    np.save(tmp_path / "mine.npy", perfect)
+    assert {row["mrr"] for row in cli.json("evaluate", folder, "--scores", tmp_path / "mine.npy")["rows"]} == {1}
+
+
+def test_a_users_own_sparql_is_audited_and_evaluated(cli, model_file, umls, tmp_path):
+    head, relation, *_ = umls.to_frame().iloc[-1]
+    hard = len(umls.to_frame().query("head == @head and relation == @relation and split == 'test'"))
+    path = tmp_path / "mine.rq"
+    path.write_text(f"\ufeff# Mine\r\nSELECT ?x {{\r\n :{head} :{relation} ?x }}\r\n")
+    assert f"{hard} " in cli("audit", "umls", "--queries", path, "--out", tmp_path / "report")
+    assert len(pd.read_csv(tmp_path / "report/pairs.csv")) == hard
+    assert cli.json("evaluate", "umls", "--model", model_file, "--queries", path)["rows"][0]["pairs"] == hard
+    path.write_text(QUESTION + "\n" + QUESTION.replace("virus", "virsu"))
+    assert "line 2: unknown entity 'virsu'" in cli.error("audit", "umls", "--queries", path)
+
+
+def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
+    graph, path = tmp_path / "g.csv", tmp_path / "models/m"
+    umls.to_frame().to_csv(graph)
+    result = cli.json(
+        "train", graph, "--out", path, "--recipe", "n3", "--epochs", 1, "--hidden-channels", 4, "--seed", 5
+    )
+    assert set(result["val"]) == METRICS and [file.name for file in path.parent.iterdir()] == ["m"]
+    assert load_model(path).record.calibration
+    assert "balanced" in cli("evaluate", graph, "--model", path, "--types", "1p", "--pairs", 5, "--seed", 9)
+    assert "--split-seed" in cli.error("evaluate", graph, "--model", path, "--split-seed", 1)
+    assert cli.json("ask", graph, QUESTION) == cli.json("ask", "umls", QUESTION)
+    assert "not a model" in cli.error("train", graph, "--out", graph)
+    assert "g.csv" in cli.error("audit", graph, "--out", tmp_path)
+
+
+def test_ask_and_explain(cli, model_file):
+    known = cli.json("ask", "umls", QUESTION)["answers"]
+    answers = cli.json("ask", "umls", QUESTION, "--model", model_file, "--top", len(known) + 2)["answers"]
+    assert answers[:-2] == known and [answer["known"] for answer in answers[-2:]] == [False, False]
+    assert set(answers[-1]["links"][0]) == {"head", "relation", "tail", "score", "known"}
+    assert "Predicted answers" in cli("ask", "umls", QUESTION, "--model", model_file)
+    result = cli.json("explain", "umls", "--model", model_file, "--head", "virus", "--relation", "location_of")
+    assert len(result["entities"]) == 8 and set(result["entities"][0]) == {"entity", "weight", "connected"}
+    assert 0 <= result["residual_ratio"] <= 1 and 0 < result["rationality"] < 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["info", "nowhere"], "nowhere: no such file or folder"),
+        (["info", "umls", "--device", "tpu"], "unknown device 'tpu'"),
+        (["info", "umls", "--memory", "lots"], "memory budget"),
+        (["run", "--recipe", "compile"], "did you mean 'compile-"),
+        (["run", "--architecture", "complx"], "did you mean 'complex'"),
+        (["audit", "umls", "--types", "9x"], "unknown query type '9x'"),
+        (["evaluate", "umls"], "--model"),
+        (["evaluate", "umls", "--model", "nowhere"], "no such model file"),
+        (["evaluate", "kinships", "--model", "MODEL"], "the model is from another graph"),
+        (["evaluate", "umls", "--model", "MODEL", "--solver", "cdq"], "unknown solver 'cdq'"),
+        (["explain", "umls", "--model", "MODEL", "--head", "virus", "--relation", "cause"], "did you mean 'causes'"),
+        (["ask", "umls", "SELECT ?x { ?x :causes ?x }"], "a cycle"),
+    ],
+)
+def test_bad_input_gets_one_message(arguments, message, cli, model_file):
+    printed = cli.error(*(model_file if argument == "MODEL" else argument for argument in arguments))
+    assert message in printed and printed.count("\n") == 1

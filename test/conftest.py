@@ -1,0 +1,72 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import settings
+
+import torch_kgcr
+import torch_kgcr.training
+from torch_kgcr.cli import main
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not Path(os.environ.get("KGCR_TEST_DATA", "/nowhere")).is_dir():
+        pytest.skip("KGCR_TEST_DATA does not name the folder of benchmark data")
+    return Path(os.environ["KGCR_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def umls():
+    return torch_kgcr.read_graph("umls")
+
+
+@pytest.fixture(scope="session")
+def model(umls):
+    """A small, calibrated model of UMLS. Tests must not change it."""
+    model = torch_kgcr.train(umls, "n3", hidden_channels=32, epochs=4, batch_size=200, lr=0.3)
+    torch_kgcr.training.calibrate(model, umls)
+    return model
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "umls.safetensors"
+    torch_kgcr.save_model(model, path)
+    return path
+
+
+class Cli:
+    def __call__(self, *arguments):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def error(self, *arguments):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert (result.exit_code, result.stdout) == (2, "")
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Cli()

@@ -1,0 +1,144 @@
+import random
+
+import pytest
+import torch
+from oracles import graph_of, random_links
+from torch_geometric.nn import kge
+
+from torch_kgcr import InputError, TripleIndex
+from torch_kgcr.explain import composition_risk
+from torch_kgcr.nn import DURA, N3, CompilE, ComplEx, DistMult, TransE
+from torch_kgcr.nn.kge.scorer import as_real
+from torch_kgcr.nn.regularizers.neighbors import SharedNeighbors
+from torch_kgcr.nn.regularizers.risk import relative_residual
+
+
+def one_complex(entity, relation):
+    model = ComplEx(1, 1, 1)
+    model.node_emb.weight.data, model.rel_emb.weight.data = torch.tensor([entity]), torch.tensor([relation] * 2)
+    return model, *torch.zeros(3, 1, dtype=torch.long)
+
+
+def test_n3_takes_the_modulus_of_complex_coordinates():
+    model, *triple = one_complex([3.0, 4.0], [0.0, 0.0])
+    loss = N3(1.0)(model, *triple)
+    loss.backward()
+    assert loss.item() == pytest.approx(2 * 5**3)
+    assert model.node_emb.weight.grad.tolist() == [[2 * 3 * 5 * 3, 2 * 3 * 5 * 4]]
+    assert model.rel_emb.weight.grad.abs().sum() == 0
+
+
+def test_dura_by_hand():
+    assert DURA(0.1)(*one_complex([3.0, 4.0], [0.0, 2.0])).item() == pytest.approx(0.1 * (0.5 * 50 + 1.5 * 200))
+
+
+def test_table_2_of_the_paper():
+    """Google and Alphabet have one CEO and orthogonal embeddings: a perfect fit, a wrong prediction, and risk 1."""
+    google, alphabet, pichai, mountain_view, ceo, headquarters = 0, 1, 2, 3, 0, 1
+    model = DistMult(4, 2, 2)
+    model.node_emb.weight.data = torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0], [1.0, 0.0]])
+    model.rel_emb.weight.data = torch.ones(4, 2)
+    facts = [(google, ceo, pichai), (alphabet, ceo, pichai), (google, headquarters, mountain_view)]
+    train, triples = graph_of(facts, 4, 2), torch.tensor(facts).T
+    assert model(*triples).tolist() == [1, 1, 1]
+    assert model(*torch.tensor([[alphabet], [headquarters], [mountain_view]])).item() == 0
+    assert composition_risk(model, train, *triples).tolist() == [1, 1, 1]
+    for mode in ("connected", "rt-hr"):
+        assert CompilE(train, 1.0, mode)(model, *triples).item() == pytest.approx(1)
+    model.node_emb.weight.data[alphabet] = torch.tensor([2.0, 0.0])
+    assert composition_risk(model, train, *triples).tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("mode", ["hr-rt", "rt-hr", "t-hrt", "h-hrt", "hr-t", "connected"])
+def test_loss_and_gradient_equal_least_squares_over_all_neighbours(mode, device):
+    links = random_links(random.Random(1), 6, 2, 12)
+    facts = sorted(links | {(t, r + 2, h) for h, r, t in links})
+    model = ComplEx(6, 2, 16, init_scale=1e-3).to(device)
+    shared, _, compared = mode.partition("-")
+
+    def vector(fact):
+        factors = model.factors(*torch.tensor(fact, device=device))
+        return as_real(
+            torch.stack([f for name, f in zip("hrt", factors, strict=True) if name in (compared or "hrt")]).prod(0)
+        ).double()
+
+    risks = []
+    for h, r, t in facts:
+        if mode == "connected":
+            heads = {g for g, _, u in facts if g != h and any(f[0] == h and f[2] == u for f in facts)}
+            neighbours = [(g, r, t) for g in heads if any(f[:2] == (g, r) for f in facts)]
+        else:
+            neighbours = [
+                f for f in facts if f != (h, r, t) and all(f[i] == (h, r, t)[i] for i in map("hrt".index, shared))
+            ]
+        if neighbours:
+            own, basis = vector((h, r, t)), torch.stack([vector(f) for f in neighbours], 1)
+            risks.append((own - basis @ torch.linalg.pinv(basis) @ own).norm() / own.norm())
+    expected = 0.5 * torch.stack(risks).mean()
+    loss = CompilE(graph_of(links, 6, 2), 0.5, mode, neighbors=60)(model, *torch.tensor(facts, device=device).T)
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
+    ours, theirs = (torch.autograd.grad(value, model.node_emb.weight)[0] for value in (loss, expected))
+    torch.testing.assert_close(ours, theirs, atol=1e-3 * theirs.abs().max(), rtol=0)
+
+
+def test_ten_neighbours_are_drawn_evenly_and_thirty_are_too_many():
+    links = [(head, 0, 0) for head in range(1, 31)] + [(head, 0, 31) for head in range(31)]
+    facts = torch.tensor([[1, 0, 0]] * 2000 + [[1, 0, 31]]).T
+    (heads, _, _), mask = SharedNeighbors(TripleIndex(graph_of(links, 32, 1)), "rt", 30)(facts, 10)
+    assert mask[:-1].all() and not mask[-1].any()
+    assert (heads[:-1].sort().values.diff() > 0).all()  # No repeats, and never the fact itself.
+    assert (torch.bincount(heads[:-1, 1:].flatten())[2:] / 2000 - 10 / 29).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("modes", [("hr-rt", "rt-hr"), "connected"])
+@pytest.mark.parametrize("case", ["alone", "repeated", "zero", "some zero", "narrow", "empty", "autocast"])
+def test_loss_and_gradients_stay_finite(case, modes, device):
+    links = [(0, 0, 1)] if case == "alone" else [(head, 0, 0) for head in range(1, 9)]
+    model = ComplEx(9, 1, 1 if case == "narrow" else 8).to(device)
+    weight = model.node_emb.weight.data
+    weight[: {"zero": 9, "some zero": 4}.get(case, 0)] = 0
+    if case == "repeated":
+        weight[:] = weight[0].clone()
+    triples = torch.tensor(links, device=device).T[:, : 0 if case == "empty" else None]
+    with torch.autocast(device, torch.bfloat16, enabled=case == "autocast"):
+        loss = CompilE(graph_of(links, 9, 1), 1.0, modes)(model, *triples)
+    loss.backward()
+    assert 0 <= loss.item() <= 1 + 1e-6
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+
+
+def test_the_ridge_is_relative():
+    vectors, mask = torch.tensor([[[3.0, 4.0], [1.0, 0.0], [1.0, 0.0]]]), torch.ones(1, 2, dtype=torch.bool)
+    assert [relative_residual(vectors * scale, mask)[0].item() for scale in (1e-9, 1e3)] == pytest.approx([0.8, 0.8])
+
+
+@pytest.mark.parametrize("modes", ["rt-hr", "connected"])
+def test_memory_is_linear_with_a_hub(modes):
+    links = [(head, 0, 0) for head in range(1, 100_001)]
+    regularizer = CompilE(graph_of(links, 100_001, 1), 1.0, modes, skip_from=None)
+    assert 0 < regularizer(ComplEx(100_001, 1, 16), *torch.tensor(links[:64]).T) < 1
+    assert sum(buffer.numel() for buffer in regularizer.buffers()) < 30 * len(links)
+
+
+def test_held_out_edges_are_no_neighbours():
+    data = graph_of([(0, 0, 2), (1, 0, 2)], 3, 1)
+    model, triple = kge.ComplEx(3, 1, 4), torch.tensor([[0], [0], [2]])
+    assert CompilE(data)(model, *triple) > 0
+    data.train_mask = torch.tensor([True, False])
+    assert CompilE(data)(model, *triple) == 0
+
+
+def test_the_model_tells_where_inverses_start():
+    data = graph_of([(0, 0, 1), (0, 0, 2)], 3, 1)
+    del data.num_relations
+    assert CompilE(data, modes="rt-hr")(ComplEx(3, 5, 4), *torch.tensor([[1], [5], [0]])) > 0
+
+
+def test_bad_input_is_named():
+    data, triple = graph_of([(0, 0, 1)], 2, 1), torch.tensor([[0], [0], [1]])
+    with pytest.raises(InputError, match="TransE is not a factorisation model"):
+        CompilE(data)(TransE(2, 1, 4), *triple)
+    with pytest.raises(InputError, match="from another graph"):
+        CompilE(data)(ComplEx(3, 1, 4), *triple)
+    with pytest.raises(InputError, match="unknown CompilE mode 'hr-h'"):
+        CompilE(data, modes="hr-h")

@@ -1,0 +1,68 @@
+"""Two processes under torchrun against one. As a script, this file is what each process runs."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch.distributed as dist
+
+from torch_kgcr import evaluate_links, evaluate_queries, hardness, load_model, read_graph, sample_queries, train
+from torch_kgcr.nn import CQDHybrid
+
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+]
+
+
+def results(model_file):
+    kg, model = read_graph("umls"), load_model(model_file)
+    queries = sample_queries(kg, ["2p", "pi", "2in"], 20)
+    exact = {
+        "queries": [repr(query) for query in queries],
+        "audit": hardness(queries, kg.observed("test"), kg.test).rows(),
+        "ranks": evaluate_queries(CQDHybrid(model, kg.observed("test")), queries, kg).ranks.tolist(),
+        "links": evaluate_links(model, kg),
+    }
+    settings = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3}
+    return exact, [evaluate_links(train(kg, "n3", negatives=count, **settings), kg)["mrr"] for count in (0, 2000)]
+
+
+def torchrun(*arguments):
+    return json.loads(subprocess.run([*TORCHRUN, *arguments], stdout=subprocess.PIPE, check=True, timeout=200).stdout)
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+
+
+def test_two_processes_get_what_one_does(model_file):
+    (exact, trained), (expected, alone) = torchrun(__file__, model_file), results(model_file)
+    assert exact == expected
+    assert trained == pytest.approx(alone, abs=0.01)
+
+
+def test_a_command_writes_and_prints_once(cli, tmp_path):
+    arguments = ["generate", "umls", "--types", "2p,2i", "--pairs", "10"]
+    assert (
+        torchrun("-m", "torch_kgcr", *arguments, "--out", tmp_path / "two", "--json")["rows"]
+        == cli.json(*arguments, "--out", tmp_path / "one")["rows"]
+    )
+    assert all(
+        path.read_bytes() == (tmp_path / "two" / path.name).read_bytes() for path in (tmp_path / "one").iterdir()
+    )
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    found = results(sys.argv[1])
+    if dist.get_rank() == 0:
+        print(json.dumps(found))
+    dist.destroy_process_group()
