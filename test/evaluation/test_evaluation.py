@@ -17,7 +17,8 @@ from torch_kgcr import (
     read_graph,
     sample_queries,
 )
-from torch_kgcr.evaluation import make_solver, queries as query_evaluation, tune_solver
+from torch_kgcr.evaluation import make_solver, tune_solver
+from torch_kgcr.evaluation import queries as query_evaluation
 from torch_kgcr.nn import CQD, CQDHybrid
 
 ONE_LINK = KnowledgeGraph(graph_of([], 9, 1), test=graph_of([(0, 0, 1)], 9, 1))

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
 from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation.queries import Ranker
@@ -38,12 +37,20 @@ def pair_weights(audit: Audit, objective: str) -> Tensor:
     return weights / weights.sum()
 
 
-def learn_adapters(solver: CalibratedCQD, ranker: Ranker, objective: str, seed: int, progress: bool) -> None:
-    """Gives the solver an adapter for each query type where one beats none on queries that it has not seen."""
+def learn_adapters(
+    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], objective: str, seed: int, progress: bool
+) -> None:
+    """Gives the solver an adapter for each query type where one beats none on queries that it has not seen.
+
+    ``orders`` has the shuffled positions of each type's queries. The first ones are held out.
+    """
     weights, generator = pair_weights(ranker.audit, objective).float(), torch.Generator().manual_seed(seed)
-    for batch in track(ranker.audit.queries.batches, "Learning adapters", progress):
+    for batch, order in track(
+        list(zip(ranker.audit.queries.batches, orders, strict=True)), "Learning adapters", progress
+    ):
+        known, row = batch.position.sort()
+        batch = batch[row[torch.searchsorted(known, order.to(known.device))]]
         batch = batch[torch.isin(batch.position, ranker.audit.query[weights > 0])]
-        batch = batch[torch.randperm(len(batch), generator=generator).to(weights.device)]
         if len(batch) < 8:
             continue
         held_out = min(len(batch) // 3, 200)

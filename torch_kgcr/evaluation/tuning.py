@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, unknown
@@ -44,8 +43,6 @@ def make_solver(name: str | None, model: Any, observed: Data, **settings: Any) -
     saved, name = _saved(model), name or default_solver(model)
     if name not in SOLVERS:
         raise unknown("solver", name, SOLVERS)
-    if name == "qto" and "beam" in settings:
-        raise InputError("qto is exact and takes no beam")
     return SOLVERS[name](model, observed, **(saved.get(name, {}) | settings))  # type: ignore[call-arg]
 
 
@@ -57,6 +54,7 @@ def tune_solver(
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     objective: str = "balanced",
+    grid_queries: int = 100,
     seed: int = 0,
     progress: bool = False,
     **fixed: Any,
@@ -72,7 +70,8 @@ def tune_solver(
         queries: Validation queries, from ``sample_queries(kg, split="val")``.
         grid: The values to try for each setting. By default beam, t-norm and normalisation, where the solver has them.
         objective: The row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
-        seed: Decides the adapters' batches.
+        grid_queries: The search, and the MRR that is returned, use this many queries of each type.
+        seed: Decides which, and the adapters' batches.
         progress: Whether to show a bar.
         fixed: Settings to pass to the solver as they are.
     """
@@ -82,8 +81,10 @@ def tune_solver(
         raise unknown("solver", name, SOLVERS)
     check_model(model, kg)
     index = TripleIndex(kg.train, kg.val)
-    ranker = Ranker(index, audit_on(index, queries))
-    weights: Tensor = pair_weights(ranker.audit, objective).cpu()
+    generator = torch.Generator().manual_seed(seed)
+    shuffled = [batch.position[torch.randperm(len(batch), generator=generator)] for batch in queries.batches]
+    ranker = Ranker(index, audit_on(index, queries[torch.cat([part[:grid_queries] for part in shuffled])]))
+    weights = pair_weights(ranker.audit, objective).cpu()
     solver = SOLVERS[name](model, kg.train, **fixed)  # type: ignore[call-arg]
     grid = {key: values for key, values in (GRIDS[name] if grid is None else grid).items() if key not in fixed}
     for key, values in grid.items():
@@ -104,7 +105,7 @@ def tune_solver(
             setattr(solver, key, before)
     settings = {key: getattr(solver, key) for key in grid}
     if isinstance(solver, CalibratedCQD):
-        learn_adapters(solver, ranker, objective, seed, progress)
+        learn_adapters(solver, Ranker(index, audit_on(index, queries)), shuffled, objective, seed, progress)
         settings["adapters"], best = {kind: value.tolist() for kind, value in solver.adapters.items()}, mrr()
     return settings, best
 

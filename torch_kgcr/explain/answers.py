@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torch_kgcr.errors import InputError, require_positive
+from torch_kgcr.errors import require_positive
 from torch_kgcr.evaluation import make_solver
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.nn import CalibratedCQD, Link

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks

@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.edges import check_ids, sizes_of
+from torch_kgcr.graph.sparse import unrolled
 from torch_kgcr.memory import chunks, fitting, tile_rows
 from torch_kgcr.nn.kge.adapt import as_scorer, scorer_for
 from torch_kgcr.nn.kge.scorer import Scorer, device_of
@@ -117,6 +118,12 @@ class Solver(Module, ABC):
     def observed_truth(self, hop: Hop) -> float:
         """The truth of an observed link."""
         return 1.0
+
+    def follow_observed(self, out: Tensor, beam: Beam, hop: Hop) -> Tensor:
+        """``[B, N]`` values, raised wherever an observed link that is worth 1 leads from the beam."""
+        for pair, link in unrolled(*self.observed.span(beam.entity, hop.rel_type[beam.query])):
+            out = raise_to(out, beam.query[pair], self.observed.tails[link], beam.value[pair])
+        return out
 
     def followed(self, values: Tensor, beam: Beam) -> Tensor:
         """``[B, N]``: the values of the entities whose observed links count, and 0 elsewhere."""

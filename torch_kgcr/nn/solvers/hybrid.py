@@ -7,8 +7,6 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
-from torch_kgcr.graph.sparse import unrolled
-from torch_kgcr.nn.solvers.base import raise_to
 from torch_kgcr.nn.solvers.beam import Beam
 from torch_kgcr.nn.solvers.cqd import CQD
 from torch_kgcr.nn.solvers.fuzzy import Hop
@@ -61,11 +59,7 @@ class CQDHybrid(CQD):
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
         scored, followed = (source, source) if isinstance(source, Beam) else self._beams(source)
-        out = self._predict(scored, hop, isinstance(source, Beam))
-        start, count = self.observed.span(followed.entity, hop.rel_type[followed.query])
-        for pair, link in unrolled(start, count):
-            out = raise_to(out, followed.query[pair], self.observed.tails[link], followed.value[pair])
-        return out
+        return self.follow_observed(self._predict(scored, hop, isinstance(source, Beam)), followed, hop)
 
     def observed_truth(self, hop: Hop) -> float:
         return 1.0

@@ -21,7 +21,7 @@ CEILING = 0.9999
 
 
 class QTO(Solver):
-    r"""Query computation tree optimisation (Bai et al. 2023): the exact best grounding, with no beam.
+    r"""Query computation tree optimisation (Bai et al. 2023): the exact best grounding.
 
     An observed link is worth 1. Any other is worth its softmax times the row's number of observed tails, at most
     0.9999. Rows are sparse, are computed when a query needs them, and are cached in a quarter of the memory budget.
@@ -30,6 +30,8 @@ class QTO(Solver):
     Args:
         threshold: A link worth less than this is worth 0.
         negation_scale: The :math:`\alpha` of negation, :math:`1 - \min(1, \alpha x)`.
+        beam: ``None`` is exact. From the third hop on, that asks the model for nearly every entity's row. With a
+            number, it scores the rows of each variable's best entities only. Observed links are followed from all.
     """
 
     def __init__(
@@ -39,12 +41,13 @@ class QTO(Solver):
         t_norm: str = "product",
         threshold: float = 2e-4,
         negation_scale: float = 3.0,
+        beam: int | None = None,
         *,
         num_relations: int | None = None,
     ) -> None:
         super().__init__(model, observed, t_norm, num_relations)
-        require_positive(threshold=threshold, negation_scale=negation_scale)
-        self.threshold, self.negation_scale = threshold, negation_scale
+        require_positive(threshold=threshold, negation_scale=negation_scale, beam=beam)
+        self.threshold, self.negation_scale, self.beam = threshold, negation_scale, beam
         self._cache: RowCache | None = None
 
     @contextmanager
@@ -65,23 +68,35 @@ class QTO(Solver):
         return 1 - (self.negation_scale * values).clamp(max=1)
 
     def select(self, values: Tensor) -> Beam:
-        return Beam.where(values > 0, values)
+        return Beam.best(values, self.beam or self.num_nodes)
+
+    def followed(self, values: Tensor, beam: Beam) -> Tensor:
+        return values
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
         size = len(hop.rel_type)
         out = torch.zeros(size, self.num_nodes, device=self.observed.device)
         # A beam can be as wide as the graph, so few queries have theirs listed at once.
         for rows in [slice(0, size)] if isinstance(source, Beam) else chunks(size, fitting(128 * self.num_nodes)):
-            beam = source if isinstance(source, Beam) else self.select(source[rows])
-            beam = beam._replace(query=beam.query + rows.start)
-            for tile in tiles(beam, hop.rel_type, self.num_nodes, 8 * self.tile_height):
-                for wanted, start, count, columns, values in self._rows(tile):
-                    pairs = wanted[tile.row].nonzero()[:, 0]
-                    slot = (wanted.cumsum(0) - 1)[tile.row[pairs]]
-                    query, value = tile.query[pairs], tile.value[pairs]
-                    for pair, entry in unrolled(start[slot], count[slot]):
-                        truth = T_NORMS[self.t_norm](value.index_select(0, pair), values.index_select(0, entry))
-                        out = raise_to(out, query.index_select(0, pair), columns.index_select(0, entry), truth)
+            beams = (
+                (source, source)
+                if isinstance(source, Beam)
+                else (self.select(source[rows]), Beam.best(source[rows], self.num_nodes))
+            )
+            scored, followed = (beam._replace(query=beam.query + rows.start) for beam in beams)
+            for tile in tiles(scored, hop.rel_type, self.num_nodes, 8 * self.tile_height):
+                out = self._follow_predicted(out, tile)
+            out = self.follow_observed(out, followed, hop)
+        return out
+
+    def _follow_predicted(self, out: Tensor, tile: Tile) -> Tensor:
+        for wanted, start, count, columns, values in self._rows(tile):
+            pairs = wanted[tile.row].nonzero()[:, 0]
+            slot = (wanted.cumsum(0) - 1)[tile.row[pairs]]
+            query, value = tile.query[pairs], tile.value[pairs]
+            for pair, entry in unrolled(start[slot], count[slot]):
+                truth = T_NORMS[self.t_norm](value.index_select(0, pair), values.index_select(0, entry))
+                out = raise_to(out, query.index_select(0, pair), columns.index_select(0, entry), truth)
         return out
 
     def _rows(self, tile: Tile) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
@@ -103,14 +118,15 @@ class QTO(Solver):
         yield absent, offsets(count)[:-1], count, columns, values
 
     def _entries(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Sparse rows: their lengths, and the column and the truth value of each entry."""
+        """Sparse rows of predictions: their lengths, and the column and the truth value of each entry."""
         softmax = softmax_(self.score_rows(head_index, rel_type))
-        known = self.observed.lookup(head_index, rel_type)
-        scale = torch.bincount(known[0], minlength=len(head_index)).clamp(min=1)
+        scale = self.observed.span(head_index, rel_type)[1].clamp(min=1)
         row, column = (softmax >= self.threshold / scale[:, None]).nonzero().T
-        values = torch.cat([(softmax[row, column] * scale[row]).clamp(max=CEILING), torch.ones_like(known[0])])
-        row, order = torch.cat([row, known[0]]).sort(stable=True)
-        return torch.bincount(row, minlength=len(head_index)), torch.cat([column, known[1]])[order], values[order]
+        return (
+            torch.bincount(row, minlength=len(head_index)),
+            column,
+            (softmax[row, column] * scale[row]).clamp(max=CEILING),
+        )
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         parts = []
@@ -121,4 +137,4 @@ class QTO(Solver):
         return torch.cat(parts)
 
     def extra_repr(self) -> str:
-        return f"t_norm={self.t_norm!r}, threshold={self.threshold}, negation_scale={self.negation_scale}"
+        return f"t_norm={self.t_norm!r}, threshold={self.threshold}, negation_scale={self.negation_scale}, beam={self.beam}"

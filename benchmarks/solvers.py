@@ -1,0 +1,157 @@
+"""All solvers on one predictor a graph: on the +H sets of generate.py, and on classic queries.
+
+Every setting is chosen on validation queries of the same kind as the test ones. Exact QTO (--qto-beam 0) takes seconds
+a query from the third hop on, so by default it scores the rows of 256 entities a variable.
+"""
+
+import torch
+from common import OUT, graph, options, predictor, remembered, show, timed
+
+import torch_kgcr as kgcr
+from torch_kgcr.evaluation import make_solver, tune_solver
+from torch_kgcr.evaluation.results import interval, resampled_means
+from torch_kgcr.nn import Calibration
+from torch_kgcr.query.shapes import positive_hops
+from torch_kgcr.symbolic.residual import NOT_STRATA
+from torch_kgcr.training import calibrate
+
+PUBLISHED = {"fb15k-237": ("FB15k-237-q2b", "FB15k-237-betae"), "nell995": ("NELL-betae", "NELL-betae")}
+BASELINES = ["cqd", "cqd-hybrid", "qto"]
+
+args = options(
+    __doc__,
+    graphs=["fb15k-237", "icews18", "nell995"],
+    kinds=["balanced", "classic"],
+    test_queries=50,
+    grid_queries=30,
+    qto_beam=256,
+)
+
+
+def some(queries, kg, count, by_stratum):
+    """A seeded sample of each stratum's queries, or of each type's."""
+    audit, generator = (
+        kgcr.hardness(queries, kg.observed(queries.split), kg.split(queries.split)),
+        torch.Generator().manual_seed(0),
+    )
+    groups = [
+        pairs
+        for _, strata in audit.groups()
+        for pairs in (strata.values() if by_stratum else [torch.cat(list(strata.values()))])
+    ]
+    pools = [audit.query[pairs].unique() for pairs in groups]
+    return queries[torch.cat([pool[torch.randperm(len(pool), generator=generator)[:count]] for pool in pools]).unique()]
+
+
+def query_sets(name, kg, kind):
+    if kind == "balanced":
+        val, test = (kgcr.read_queries(OUT / f"{name}+H", kg, split) for split in ("val", "test"))
+        return some(val, kg, 400, True), some(test, kg, args.test_queries, True)
+    if name in PUBLISHED:
+        folder, ids = (args.data / "queries" / part for part in PUBLISHED[name])
+        test = some(kgcr.read_queries(folder, kg, ids_of=ids), kg, 2 * args.test_queries, False)
+    else:
+        types = "1p,2p,3p,2i,3i,pi,ip,2u,up,2in,3in,inp,pin,pni"
+        test = kgcr.sample_queries(kg, types, sampling="classic", num_queries=2 * args.test_queries)
+    return kgcr.sample_queries(kg, test.types, sampling="classic", split="val", num_queries=600), test
+
+
+def scored(solver, test, kg):
+    """Each query's MRR, for each stratum and for each type as a whole."""
+    results, strata = kgcr.evaluate_queries(solver, test, kg), []
+    for batch, groups in results.audit.groups():
+        cells = [
+            (left.name, left.links == len(positive_hops(batch.shape)) > 1, pairs) for left, pairs in groups.items()
+        ]
+        for label, full, pairs in [*cells, ("all", False, torch.cat(list(groups.values())))]:
+            strata.append(
+                {"type": batch.type, "label": label, "full": full, "mrr": results.by_query(pairs)[:, 0].tolist()}
+            )
+    return strata
+
+
+def measure(name, kind):
+    kg = graph(args, name)
+    model, _ = predictor(name, kg)
+    calibrate(model, kg)
+    val, test = query_sets(name, kg, kind)
+    objective = "balanced" if kind == "balanced" else "all"
+
+    def one(solver):
+        fixed = {"beam": args.qto_beam or None} if solver == "qto" else {}
+        (settings, mrr), tuning = timed(
+            lambda: tune_solver(solver, model, kg, val, objective=objective, grid_queries=args.grid_queries, **fixed)
+        )
+        settings |= fixed
+        strata, seconds = timed(lambda: scored(make_solver(solver, model, kg.observed("test"), **settings), test, kg))
+        print(name, kind, solver, f"validation {mrr:.3f}, tuning {tuning:.0f} s, test {seconds:.0f} s", flush=True)
+        return {"settings": settings, "val": mrr, "strata": strata, "seconds": seconds}
+
+    def ablated(**changes):
+        settings = results["calibrated"]["settings"] | {"adapters": {}} | changes
+        return {"strata": scored(make_solver("calibrated", model, kg.observed("test"), **settings), test, kg)}
+
+    results = {
+        solver: remembered(f"solvers-{name}-{kind}-{solver}", lambda s=solver: one(s))
+        for solver in [*BASELINES, "calibrated"]
+    }
+    if kind == "balanced":
+        results["no adapters"] = remembered(f"solvers-{name}-no-adapters", ablated)
+        results["nor calibration"] = remembered(
+            f"solvers-{name}-unfitted", lambda: ablated(calibration=Calibration(kg.num_relations))
+        )
+    return results
+
+
+def estimate(strata, wanted):
+    """The mean over types of the mean over the wanted strata, and its bootstrap draws. Solvers share their draws."""
+    generator, by_type = torch.Generator().manual_seed(0), {}
+    for stratum in filter(wanted, strata):
+        values = torch.tensor(stratum["mrr"])
+        by_type.setdefault(stratum["type"], []).append(
+            torch.cat([values.mean()[None], resampled_means(values, generator)])
+        )
+    return 100 * torch.stack([torch.stack(parts).mean(0) for parts in by_type.values()]).mean(0)
+
+
+def text(estimated):
+    low, high = interval(estimated[1:])
+    return f"{estimated[0]:.1f} ± {(high - low) / 2:.1f}"
+
+
+def tables(title, results, kind):
+    def total(stratum):
+        return stratum["label"] == "all" if kind == "classic" else stratum["label"] not in {"all", *NOT_STRATA}
+
+    types = dict.fromkeys(stratum["type"] for stratum in results["cqd"]["strata"])
+    wanted = {name: lambda s, name=name: s["type"] == name and total(s) for name in types} | {"mean": total}
+    if kind == "balanced":
+        wanted |= {"one link": lambda s: s["label"] == "1p", "full inference": lambda s: s["full"]}
+    else:
+        wanted["2u with a tree"] = lambda s: (s["type"], s["label"]) == ("2u", "2u")
+    wanted["1p to ip"] = lambda s: total(s) and s["type"] in ("1p", "2p", "3p", "2i", "3i", "pi", "ip")
+    rows = []
+    for label, chosen in wanted.items():
+        estimates = {solver: estimate(result["strata"], chosen) for solver, result in results.items()}
+        best = max((estimates[solver] for solver in BASELINES), key=lambda values: values[0])
+        rows.append(
+            {
+                "": label,
+                **{solver: text(values) for solver, values in estimates.items()},
+                "lead": text(estimates["calibrated"] - best),
+            }
+        )
+    show(f"{title}: MRR in percent with 95% intervals; lead is over the best baseline", rows)
+    for solver in [*BASELINES, "calibrated"]:
+        settings = {
+            key: sorted(value) if key == "adapters" else value for key, value in results[solver]["settings"].items()
+        }
+        print(
+            f"{solver}: validation {100 * results[solver]['val']:.1f}, {results[solver]['seconds']:.0f} s, {settings}"
+        )
+
+
+if __name__ == "__main__":
+    for name in args.graphs:
+        for kind in args.kinds:
+            tables(f"{name}, {kind}", measure(name, kind), kind)
