@@ -29,7 +29,7 @@ def pykeen_model():
 
 @torch.no_grad()
 def evaluation_rows():
-    """Milliseconds a ranked triple. The peers rank a sample, at PyKEEN's best batch size; PyG ranks tails, unfiltered."""
+    """Milliseconds a ranked triple. The peers rank a sample. PyG ranks tails only, unfiltered."""
     model, ranked, sample = (
         ComplEx(*sizes, args.rank, init_scale=0.1).to(args.device),
         2 * test.shape[1],

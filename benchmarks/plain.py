@@ -10,7 +10,7 @@ from torch_kgcr.symbolic.residual import NO_TREE, TRIVIAL, Residual
 
 
 def adjacency(*graphs):
-    """For each (entity, relation, inverse): each entity that it reaches, and whether the first graph lacks that link."""
+    """For each (entity, relation, inverse): what it reaches, and whether the first graph lacks that link."""
     links = defaultdict(dict)
     for missing, data in enumerate(graphs):
         for (head, tail), relation in zip(data.edge_index.T.tolist(), data.edge_type.tolist(), strict=True):

@@ -44,6 +44,7 @@ CLEAN = {
     "quoted.tsv": lines('"{h}"\t"{r}"\t"{t}"\n'),
     "trailing.csv": lines("{h},{r},{t},\n"),
     "short.csv": "head,relation,tail,note\n" + lines("{h},{r},{t}\n"),
+    "gap.tsv": lines("{h}\t\t{r}\t{t}\n"),
     "mac.csv": lines("{h},{r},{t}\r"),
     "timed.txt": lines("{h}\t{r}\t{t}\t24\n"),
 }

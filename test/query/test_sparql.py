@@ -87,7 +87,8 @@ def test_any_name_prints_and_parses(name):
 
 
 def test_a_file_holds_many_queries():
-    text = "PREFIX e: <urn:e:>\nSELECT ?x { e:a e:r ?x } LIMIT 1\n# SELECT }\n\nselect ?select {\n e:b e:r ?select };\n# end"
+    text = "PREFIX e: <urn:e:>\nSELECT ?x { e:a e:r ?x } LIMIT 1\n# SELECT }\n\n"
+    text += "select ?select {\n e:b e:r ?select };\n# end"
     assert parse_text(text, "f") == [(1, Entity("urn:e:a").follow("urn:e:r")), (5, Entity("urn:e:b").follow("urn:e:r"))]
 
 

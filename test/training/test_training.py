@@ -43,7 +43,7 @@ def test_steps_equal_plain_cross_entropy_with_torchs_adagrad(negatives, budget, 
 def test_bfloat16_matmuls_give_nearly_the_same_loss(umls):
     trainer = Trainer(umls, Recipe(hidden_channels=8, init_scale=0.5, compile=1.0))
     facts, losses = trainer.batches.facts(torch.arange(50)), []
-    for trainer.objective.bfloat16 in (False, True):
+    for trainer.objective.use_bfloat16 in (False, True):
         torch.manual_seed(0)
         losses.append(trainer.objective.backward(trainer.model, *facts, 1.0).item())
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.01)

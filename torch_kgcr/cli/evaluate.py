@@ -51,7 +51,8 @@ def evaluate(
 
     if (model_path is None) == (scores is None):
         raise InputError("give either --model, or --scores made elsewhere")
-    kg, model, settings = job.graph(), None, {} if beam is None else {"beam": beam}
+    kg, model = job.graph(), None
+    settings: dict[str, Any] = {} if beam is None else {"beam": beam}
     job.prepare_report(out)
     if scores is not None:
         name, method = scores.stem, read_scores(scores)

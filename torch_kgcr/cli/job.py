@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -123,13 +124,18 @@ class Job:
         console = console if console.is_terminal else Console(highlight=False, width=200)
         for item in shown:
             if isinstance(item, str):
-                console.print(Text(item))
+                console.print(_text(item))
             else:
-                console.print(Text(item[0], "bold"), _table(item[1]), sep="")
+                console.print(_text(item[0], "bold"), _table(item[1]), sep="")
 
     def timed(self, result: dict[str, Any]) -> dict[str, Any]:
         """``result``, with the command's ``seconds``."""
         return result | {"seconds": time.perf_counter() - self.start}
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Text in which neither markup nor a terminal's control codes take effect."""
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text), style)
 
 
 def _table(frame: pd.DataFrame) -> Table:
@@ -139,7 +145,7 @@ def _table(frame: pd.DataFrame) -> Table:
     previous = None
     for row in text_rows(frame):
         repeated, previous = frame.columns[0] == "type" and row[0] == previous, row[0]
-        table.add_row(*map(Text, ["" if repeated else row[0], *row[1:]]))
+        table.add_row(*map(_text, ["" if repeated else row[0], *row[1:]]))
     return table
 
 

@@ -47,7 +47,7 @@ class _TextDataset(KnowledgeGraphDataset):
     def _verified(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         if checksum(kg) != self.sha256:
             raise InputError(
-                f"the links in {self.raw_dir} do not have the checksum of {type(self).__name__}; delete them to download again"
+                f"the links in {self.raw_dir} lack the checksum of {type(self).__name__}; delete them to download anew"
             )
         return kg
 

@@ -88,7 +88,7 @@ def _descend(
 
 
 def _soft_reciprocal_ranks(scores: Tensor, targets: tuple[Tensor, Tensor], true: tuple[Tensor, Tensor]) -> Tensor:
-    """A smooth stand-in for 1 / rank. Scores are compared in units of their spread, so sharpening alone gains nothing."""
+    """A smooth stand-in for 1 / rank. Scores are in units of their spread, so sharpening gains nothing."""
     top, rival = scores.detach().index_put(true, scores.new_zeros(())).topk(min(RIVALS, scores.shape[1]))
     rivals, own = (values.clamp(min=1e-37).log() for values in (scores.gather(1, rival), scores[targets]))
     live = top > 0

@@ -157,5 +157,5 @@ class Ranker:
             digest.update(batch.type.encode())
             tensors += [batch.anchors, batch.rel_type(self.index.num_relations), batch.position]
         for tensor in (*tensors, self.audit.query, self.audit.answer):
-            digest.update(tensor.detach().cpu().contiguous().numpy())
+            digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()

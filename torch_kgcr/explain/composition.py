@@ -132,7 +132,7 @@ class Composition:
         return pd.DataFrame(self.entities, columns=["entity", "weight", "connected"])
 
     def __repr__(self) -> str:
-        return f"{self.to_frame().to_string()}\nresidual ratio {self.residual_ratio:.3f}, rationality {self.rationality:.3f}"
+        return f"{self.to_frame()}\nresidual ratio {self.residual_ratio:.3f}, rationality {self.rationality:.3f}"
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html()
@@ -170,7 +170,7 @@ def explain(
     others, weights = composition_weights(model, kg.train, head, rel_type, view)
     if len(others) == 0:
         raise InputError(
-            f"no other entity has the relation {kg.relations[forward]!r} in train, so there is nothing to compose from"
+            f"nothing to compose from: no other entity has the relation {kg.relations[forward]!r} in train"
         )
     row = others.new_tensor([head]), others.new_tensor([rel_type])
     with evaluating(model):

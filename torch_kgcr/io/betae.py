@@ -152,7 +152,7 @@ def check_destination(folder: str | Path, overwrite: bool) -> None:
     folder = Path(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    ours = r"((train|valid|test)(\.txt|-(queries|((easy|hard)-)?answers)\.pkl)|(id2ent|id2rel|ent2id|rel2id)\.pkl|stats\.txt)(\.gz)?"
+    ours = r"((train|valid|test|stats)\.txt|(\w+-(queries|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
     if not overwrite:
         raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
     if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):

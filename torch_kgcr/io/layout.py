@@ -121,7 +121,7 @@ def find_layout(rows: Sequence[Sequence[str]], source: str, options: Format) -> 
     elif header:
         columns = _by_usual_names(names, f"{source}, line {header}")
     else:
-        columns = _by_position(rows, min(fields[0] for fields in filled if fields), width, source)
+        columns = _by_position(rows, sorted({i for fields in filled for i in fields}), width, source)
     if len(set(columns)) < len(columns):
         raise InputError(f"{source}: --columns names one column twice")
     if options.temporal and len(columns) == 3:
@@ -172,14 +172,10 @@ def _by_usual_names(names: list[str], place: str) -> list[int]:
     return heads + relations + tails
 
 
-def _by_position(rows: Sequence[Sequence[str]], first: int, width: int, source: str) -> list[int]:
-    numbers = [row[first].strip() for row in rows if width_of(row) == width][1:]
-    if (
-        width > first + 3
-        and len(numbers) > 2
-        and numbers in ([str(i + k) for i in range(len(numbers))] for k in (0, 1, 2))
-    ):
+def _by_position(rows: Sequence[Sequence[str]], used: list[int], width: int, source: str) -> list[int]:
+    numbers = [row[used[0]].strip() for row in rows if width_of(row) == width][1:]
+    if len(used) > 3 and len(numbers) > 2 and numbers in ([str(i + k) for i in range(len(numbers))] for k in (0, 1, 2)):
         raise InputError(
             f"{source} has no header, and its first column looks like row numbers; pass --columns 2,3,4 or 1,2,3"
         )
-    return [first, first + 1, first + 2]
+    return used[:3] if len(used) >= 3 else [0, 1, 2]

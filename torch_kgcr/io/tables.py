@@ -166,7 +166,7 @@ def _dialect(lines: list[str], source: str, options: Format) -> dict[str, Any]:
 
 
 def _too_wide(place: str, width: int) -> InputError:
-    return InputError(f"{place}: more than {width} fields; put quotes around a name that holds the delimiter")
+    return InputError(f"{place}: more than {width} fields; a name with a comma needs quotes, and none may hold a tab")
 
 
 def _links(cells: pd.DataFrame, layout: Layout, source: str, options: Format, unit: str = "line") -> pd.DataFrame:

@@ -65,7 +65,8 @@ def _example_trees(report: Report) -> dict[str, tuple[str, Figure]]:
     if not (audit := report.audit):
         return {}
     _, groups = max(audit.groups(), key=lambda group: (group[0].type == "pi" and bool(group[1]), len(group[1])))
-    kg, split, trees = report.kg, audit.queries.split, {}
+    kg, split = report.kg, audit.queries.split
+    trees: dict[str, tuple[str, Figure]] = {}
     index = TripleIndex(kg.observed(split), kg.split(split))
     for pairs in [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA][:4]:
         pair = pairs[len(pairs) // 2]

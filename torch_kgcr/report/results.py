@@ -106,18 +106,18 @@ class Report:
         sentences = [self._on_hardness(), *self._on_solvers()]
         if metrics := self.link_metrics.get("test"):
             sentences.append(
-                f"Asked for one held-out link, the model puts the right entity first {metrics['hits@1']:.0%} of the time "
+                f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.0%} of the time "
                 f"and in its top ten {metrics['hits@10']:.0%} of the time (MRR {metrics['mrr']:.3f})."
             )
         if (composition := self.composition) is not None:
             joined = sum(row["connected"] for row in composition.entities)
             sentences.append(
-                f"Of the {len(composition.entities)} entities that the model relies on most for {local_name(composition.head)} "
-                f"and {local_name(composition.relation)}, {joined} share a neighbour with it."
+                f"For ({local_name(composition.head)}, {local_name(composition.relation)}, ?), {joined} of the "
+                f"{len(composition.entities)} entities that the model relies on most share a neighbour with the head."
             )
         elif self.analysis is not None:
             sentences.append(
-                f"A head shares {self.analysis.rationality:.0%} of its links with each entity that the model relies on."
+                f"A head shares {self.analysis.rationality:.0%} of its links with each entity that is relied on."
             )
         size = f"The graph has {self.kg.num_nodes:,} entities and {self.kg.num_relations:,} relations."
         return [sentence for sentence in sentences if sentence] or [size]
@@ -131,7 +131,7 @@ class Report:
             return ""
         share = sum(row["pairs"] for row in rows if row["missing_links"] == 1) / sum(row["pairs"] for row in rows)
         which = "these multi-link queries" if self.classic is None else "multi-link queries drawn at random"
-        return f"{share:.0%} of the hard answers to {which} need just one predicted link: the rest of the way is already in the graph."
+        return f"{share:.0%} of the hard answers to {which} need just one predicted link: the graph has the rest."
 
     def _on_solvers(self) -> list[str]:
         sentences = []

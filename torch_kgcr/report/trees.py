@@ -1,6 +1,7 @@
 """Drawing a reasoning tree."""
 
 from itertools import count
+from typing import Any
 
 import networkx as nx
 from matplotlib.figure import Figure
@@ -8,7 +9,10 @@ from matplotlib.lines import Line2D
 
 from torch_kgcr.report.style import COLORS, RED, label, new_figure
 
-_STYLES = {True: {"color": "#444444", "linestyle": "-"}, False: {"color": RED, "linestyle": "--"}}
+_STYLES: dict[bool, dict[str, Any]] = {
+    True: {"color": "#444444", "linestyle": "-"},
+    False: {"color": RED, "linestyle": "--"},
+}
 
 
 def draw_tree(tree: nx.DiGraph) -> Figure:
@@ -28,7 +32,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
     boxes = {
         node: ax.annotate(
             label(tree.nodes[node]["entity"], 17, 3), position, ha="center", va="center", fontsize=9,
-            bbox={"boxstyle": "round,pad=0.4", "facecolor": "#dcecf7" if node == 0 else "white", "edgecolor": COLORS[0]},
+            bbox={"boxstyle": "round,pad=0.4", "facecolor": "white" if node else "#dcecf7", "edgecolor": COLORS[0]},
         )
         for node, position in place.items()
     }  # fmt: skip
@@ -44,7 +48,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
         )  # fmt: skip
     keys = [
         Line2D([], [], label=name, **_STYLES[observed]) for name, observed in (("observed", True), ("missing", False))
-    ]  # type: ignore[arg-type]
+    ]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     ax.set_title(f"reduces to {label(tree.graph['reduces_to'], 40, 1)}", fontsize=10)
     return figure

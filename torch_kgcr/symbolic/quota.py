@@ -49,7 +49,7 @@ class Quota:
         self._take(PAIRS_PER_QUERY, self.cap)
 
     def relax(self) -> None:
-        """For a graph that cannot keep the limits: loosens that on shares and then that on queries, as far as needed."""
+        """Loosens the limit on shares and then that on queries, as far as the target needs."""
         per_query, cap = PAIRS_PER_QUERY, self.cap
         while self.total < min(self.target, int(self.available.sum())):
             if cap < self.target:

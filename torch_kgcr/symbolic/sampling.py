@@ -101,17 +101,17 @@ class _Plan:
 
 
 def _shapes(types: Iterable[str | Query] | str | None) -> list[Query]:
-    shapes = {}
+    shapes = []
     for kind in QUERY_TYPES if types is None else types.split(",") if isinstance(types, str) else types:
         if not isinstance(kind, str):
             check_query(kind)
         shape = parse_shape(kind if isinstance(kind, str) else shape_name(kind))
         if not patterns(shape):
             raise InputError(f"the query type {shape_name(shape)} has no link to predict")
-        shapes[shape] = None
+        shapes.append(shape)
     if not shapes:
         raise InputError("no query types were given")
-    return list(shapes)
+    return list(dict.fromkeys(shapes))
 
 
 def _balanced_plans(shapes: list[Query], pairs: int, weights: Mapping[str, float], max_answers: int) -> list[_Plan]:

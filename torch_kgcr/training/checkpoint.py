@@ -47,5 +47,5 @@ def run_digest(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> str:
     """What tells one training run from another. The number of epochs does not: a run may be extended."""
     digest = hashlib.sha256(json.dumps([asdict(recipe) | {"epochs": 0}, seed, kg.num_nodes, kg.num_relations]).encode())
     for split in (kg.train, kg.val):
-        digest.update(triples_of(split).cpu().contiguous().numpy())
+        digest.update(triples_of(split).cpu().numpy().tobytes())
     return digest.hexdigest()

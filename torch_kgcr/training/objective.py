@@ -38,7 +38,7 @@ class Objective(Module):
         frequency = torch.bincount(index.tails, minlength=index.num_nodes)
         self.tail_weight = 1 - recipe.frequency_weight * (1 - frequency / frequency.max())
         # On a small graph the casts cost more than the matmul gains.
-        self.bfloat16 = has_fast_bfloat16(index.device) and index.num_nodes >= 1000
+        self.use_bfloat16 = has_fast_bfloat16(index.device) and index.num_nodes >= 1000
 
     def backward(self, model: KGEModel, head: Tensor, rel: Tensor, tail: Tensor, share: float) -> Tensor:
         """Adds ``share`` of the gradient of these facts' mean loss to the model, and returns that share of the loss."""
@@ -50,7 +50,7 @@ class Objective(Module):
         parts = chunks(len(keys), fitting(12 * (model.num_nodes if candidates is None else len(candidates))))
         for part in parts:
             mine = slice(None) if len(parts) == 1 else (row >= part.start) & (row < part.stop)
-            with torch.autocast(head.device.type, torch.bfloat16, self.bfloat16):
+            with torch.autocast(head.device.type, torch.bfloat16, self.use_bfloat16):
                 scores = model.score_tails(*self.index.split_key(keys[part]), candidates)
             loss = _CrossEntropy.apply(scores, log_weight, row[mine] - part.start, column[mine], weight[mine])
             if part is parts[-1]:

@@ -85,7 +85,7 @@ class Recipe:
         others = tuple(
             {key: value for key, value in changes.items() if key not in settings} for changes in self.alternatives
         )
-        return replace(self, **({"alternatives": others} | settings))
+        return replace(replace(self, alternatives=others), **settings)
 
     def build(self, train: Data) -> KGEModel:
         """A new model for the graph ``train``."""
@@ -124,8 +124,8 @@ _SMALL_FACTS = 30_000
 def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Recipe:
     """A named recipe for a graph, with some fields changed.
 
-    ``default`` is our own, and goes by the graph's size and its validation links. The others have the regularisers and weights that
-    the CompilE paper used on the most similar of its four graphs.
+    ``default`` is our own, and goes by the graph's size and its validation links.
+    The others have the regularisers and weights that the CompilE paper used on the most similar of its four graphs.
     """
     for name in settings.keys() - {field.name for field in fields(Recipe)}:
         raise unknown("training setting", name, [field.name for field in fields(Recipe)])
@@ -137,9 +137,7 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
     chosen = _default(kg) if recipe == "default" else _published(recipe, kg)
     if ARCHITECTURES.get(settings["architecture"], ComplEx).view != "factorization":
         if recipe not in ("default", "plain"):
-            raise InputError(
-                f"the recipe {recipe} needs a factorisation model; train {settings['architecture']} with default or plain"
-            )
+            raise InputError(f"the recipe {recipe} needs a factorisation model; use default or plain")
         rank = min(chosen.hidden_channels, 256)
         chosen = replace(chosen, hidden_channels=rank, n3=0, dura=0, compile=0, relation_weight=0, alternatives=())
     return chosen.changed(**settings)

@@ -102,7 +102,8 @@ class CQD(Solver):
         return -extremes[:, 0], extremes.sum(1).clamp(min=1e-30)
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        parts, extremes = [], []
+        parts: list[Tensor] = []
+        extremes: list[Tensor] = []
         for rows in chunks(len(head_index), self.tile_height):
             scores = self.score_rows(head_index[rows], rel_type[rows])
             extremes += scores.aminmax()

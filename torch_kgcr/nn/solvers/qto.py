@@ -137,4 +137,5 @@ class QTO(Solver):
         return torch.cat(parts)
 
     def extra_repr(self) -> str:
-        return f"t_norm={self.t_norm!r}, threshold={self.threshold}, negation_scale={self.negation_scale}, beam={self.beam}"
+        settings = ("t_norm", "threshold", "negation_scale", "beam")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in settings)
