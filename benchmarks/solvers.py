@@ -8,9 +8,9 @@ import torch
 from common import OUT, graph, options, predictor, remembered, show, timed
 
 import torch_kgcr as kgcr
-from torch_kgcr.evaluation import make_solver, tune_solver
+from torch_kgcr.evaluation import tune_solver
 from torch_kgcr.evaluation.results import interval, resampled_means
-from torch_kgcr.nn import Calibration
+from torch_kgcr.nn import Calibration, make_solver
 from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic.residual import NOT_STRATA
 from torch_kgcr.training import calibrate
@@ -24,36 +24,35 @@ args = options(
     kinds=["balanced", "classic"],
     test_queries=50,
     grid_queries=30,
+    adapter_steps=40,
     qto_beam=256,
 )
 
 
 def some(queries, kg, count, by_stratum):
-    """A seeded sample of each stratum's queries, or of each type's."""
-    audit, generator = (
-        kgcr.hardness(queries, kg.observed(queries.split), kg.split(queries.split)),
-        torch.Generator().manual_seed(0),
-    )
-    groups = [
-        pairs
-        for _, strata in audit.groups()
-        for pairs in (strata.values() if by_stratum else [torch.cat(list(strata.values()))])
-    ]
-    pools = [audit.query[pairs].unique() for pairs in groups]
-    return queries[torch.cat([pool[torch.randperm(len(pool), generator=generator)[:count]] for pool in pools]).unique()]
+    """A seeded sample of each stratum's queries, or of each type's: six times as many where no beam is needed."""
+    audit = kgcr.hardness(queries, kg.observed(queries.split), kg.split(queries.split))
+    generator, chosen = torch.Generator().manual_seed(0), []
+    for batch, strata in audit.groups():
+        size = count * (6 if batch.relations.shape == batch.anchors.shape else 1)
+        for pairs in strata.values() if by_stratum else [torch.cat(list(strata.values()))]:
+            pool = audit.query[pairs].unique()
+            chosen.append(pool[torch.randperm(len(pool), generator=generator)[:size]])
+    return queries[torch.cat(chosen).unique()]
 
 
 def query_sets(name, kg, kind):
     if kind == "balanced":
         val, test = (kgcr.read_queries(OUT / f"{name}+H", kg, split) for split in ("val", "test"))
-        return some(val, kg, 400, True), some(test, kg, args.test_queries, True)
+        return some(val, kg, 500, True), some(test, kg, args.test_queries, True)
     if name in PUBLISHED:
         folder, ids = (args.data / "queries" / part for part in PUBLISHED[name])
-        test = some(kgcr.read_queries(folder, kg, ids_of=ids), kg, 2 * args.test_queries, False)
+        test = some(kgcr.read_queries(folder, kg, ids_of=ids), kg, args.test_queries, False)
     else:
         types = "1p,2p,3p,2i,3i,pi,ip,2u,up,2in,3in,inp,pin,pni"
-        test = kgcr.sample_queries(kg, types, sampling="classic", num_queries=2 * args.test_queries)
-    return kgcr.sample_queries(kg, test.types, sampling="classic", split="val", num_queries=600), test
+        test = kgcr.sample_queries(kg, types, sampling="classic", num_queries=6 * args.test_queries)
+        test = some(test, kg, args.test_queries, False)
+    return kgcr.sample_queries(kg, test.types, sampling="classic", split="val", num_queries=args.grid_queries), test
 
 
 def scored(solver, test, kg):
@@ -80,7 +79,16 @@ def measure(name, kind):
     def one(solver):
         fixed = {"beam": args.qto_beam or None} if solver == "qto" else {}
         (settings, mrr), tuning = timed(
-            lambda: tune_solver(solver, model, kg, val, objective=objective, grid_queries=args.grid_queries, **fixed)
+            lambda: tune_solver(
+                solver,
+                model,
+                kg,
+                val,
+                objective=objective,
+                grid_queries=args.grid_queries,
+                adapter_steps=args.adapter_steps * (kind == "balanced"),
+                **fixed,
+            )
         )
         settings |= fixed
         strata, seconds = timed(lambda: scored(make_solver(solver, model, kg.observed("test"), **settings), test, kg))

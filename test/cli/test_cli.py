@@ -70,8 +70,8 @@ def test_a_users_own_sparql_is_audited_and_evaluated(cli, model_file, umls, tmp_
 
 
 def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
-    graph, path = tmp_path / "g.csv", tmp_path / "models/m"
-    umls.to_frame().to_csv(graph)
+    graph, path = tmp_path / "graph.csv", tmp_path / "models/m"
+    umls.to_frame().drop(columns="split").to_csv(graph)
     result = cli.json(
         "train", graph, "--out", path, "--recipe", "n3", "--epochs", 1, "--hidden-channels", 4, "--seed", 5
     )
@@ -81,7 +81,7 @@ def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
     assert "--split-seed" in cli.error("evaluate", graph, "--model", path, "--split-seed", 1)
     assert cli.json("ask", graph, QUESTION) == cli.json("ask", "umls", QUESTION)
     assert "not a model" in cli.error("train", graph, "--out", graph)
-    assert "g.csv" in cli.error("audit", graph, "--out", tmp_path)
+    assert "graph.csv" in cli.error("audit", graph, "--out", tmp_path)
 
 
 def test_ask_and_explain(cli, model_file):

@@ -17,9 +17,9 @@ from torch_kgcr import (
     read_graph,
     sample_queries,
 )
-from torch_kgcr.evaluation import make_solver, tune_solver
 from torch_kgcr.evaluation import queries as query_evaluation
-from torch_kgcr.nn import CQD, CQDHybrid
+from torch_kgcr.evaluation import tune_solver
+from torch_kgcr.nn import CQD, CQDHybrid, make_solver
 
 ONE_LINK = KnowledgeGraph(graph_of([], 9, 1), test=graph_of([(0, 0, 1)], 9, 1))
 
@@ -137,3 +137,19 @@ def test_tuning_reports_the_validation_mrr_of_what_it_returns(model, umls):
     assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
     with pytest.raises(InputError, match="chosen on validation queries"):
         tune_solver("cqd", model, umls, sample_queries(umls, ["1p"], 5))
+
+
+def test_a_data_with_edge_masks_serves_as_the_graph(model, umls):
+    data = umls.full
+    for split in ("train", "val", "test"):
+        data[f"{split}_mask"] = torch.tensor((umls.to_frame()["split"] == split).tolist())
+    with torch.no_grad():
+        table = TableModel(
+            model.score_tails(*torch.cartesian_prod(torch.arange(135), torch.arange(92)).T).view(135, 92, 135)
+        )
+    assert evaluate_links(table, data) == evaluate_links(table, umls)
+    assert list(sample_queries(data, ["2p"], 5)) == list(sample_queries(umls, ["2p"], 5))
+    with pytest.raises(InputError, match="holds no links out"):
+        evaluate_links(table, umls.train)
+    with pytest.raises(InputError, match="answers for the val split"):
+        evaluate_queries(CQD(table), sample_queries(umls, ["1p"], 5, split="val"), umls, "test")

@@ -6,7 +6,7 @@ from oracles import graph_of, links_of, random_links
 from scipy.stats import spearmanr
 from torch_geometric.nn import kge
 
-from torch_kgcr import InputError, KnowledgeGraph, as_scorer
+from torch_kgcr import InputError, KnowledgeGraph, as_scorer, read_graph
 from torch_kgcr.explain import analyze, ask, composite_rationality, composition_weights, explain, residual_ratio
 from torch_kgcr.nn import CIBLE, ComplEx, DistMult, TransE
 from torch_kgcr.nn.kge.scorer import as_real
@@ -85,12 +85,24 @@ def test_ask_knows_every_split_and_explains_each_answer(model, umls):
     assert "<table" in answers._repr_html_()
 
 
-def test_ask_never_predicts_what_a_known_link_rules_out(model, umls):
-    assert all(
-        a.score < 1e-6
-        for a in ask(umls, "SELECT ?x { :virus :causes ?x MINUS { :virus :causes ?x } }", model)
-        if a.links[0]["known"]
-    )
+@pytest.mark.parametrize("solver", ["calibrated", "cqd"])
+def test_ask_never_predicts_what_a_known_link_rules_out(solver, model, umls):
+    excluded = {answer.entity for answer in ask(umls, "SELECT ?x { :bacterium :causes ?x }")}
+    question = "SELECT ?x { :virus :causes ?x MINUS { :bacterium :causes ?x } }"
+    answers = {answer.entity for answer in ask(umls, question, model, solver=solver)}
+    assert answers and excluded and not answers & excluded
+
+
+def test_ask_works_on_a_graph_that_has_grown(model, umls):
+    grown = read_graph([("virus", "causes", "new"), *umls.to_frame().iloc[:, :3].to_numpy()], split=False)
+    question = "SELECT ?x { :virus :causes ?x }"
+    before, after = ({answer.entity: answer.score for answer in ask(kg, question, model)} for kg in (umls, grown))
+    assert after == before | {"new": 1}
+    with pytest.raises(InputError, match="older than a name"):
+        ask(grown, "SELECT ?x { ?x :causes :new }", model)
+
+
+def test_ask_keeps_a_limit_and_suggests_names(model, umls):
     assert len(ask(umls, "SELECT ?x { :virus :causes ?x } LIMIT 2", model)) == 2
     with pytest.raises(InputError, match="did you mean 'virus'"):
         ask(umls, "SELECT ?x { :Viruss :causes ?x }")

@@ -196,3 +196,18 @@ def test_icews18_by_time_is_the_plus_h_graph(data):
         assert torch.equal(ours.split(split).edge_index, theirs.split(split).edge_index)
         assert torch.equal(ours.split(split).edge_type, theirs.split(split).edge_type)
     assert ours.relations == theirs.relations
+
+
+def test_a_split_column_is_kept(tmp_path):
+    text = "head,relation,tail,Split\na,r,b,Train\nb,r,c,dev\nc,r,a,test\n"
+    assert read(tmp_path, "g.csv", text, split=True).to_frame()["split"].tolist() == ["train", "val", "test"]
+    with pytest.raises(InputError, match="line 4: unknown split 'tset'"):
+        read(tmp_path, "g.csv", text.replace("test", "tset"))
+
+
+def test_rel_link_pred_data_keeps_its_splits_and_loses_its_inverses():
+    data = Data(edge_index=torch.tensor([[0, 1], [1, 0]]), edge_type=torch.tensor([0, 1]), num_nodes=4)
+    for tail, stem in enumerate(("train", "valid", "test"), start=1):
+        data[f"{stem}_edge_index"], data[f"{stem}_edge_type"] = torch.tensor([[0], [tail]]), torch.tensor([0])
+    rows = read_graph(data).to_frame().to_numpy().tolist()
+    assert rows == [["0", "0", "1", "train"], ["0", "0", "2", "val"], ["0", "0", "3", "test"]]

@@ -15,7 +15,7 @@ from torch_kgcr import (
     sample_queries,
     write_queries,
 )
-from torch_kgcr.io import betae
+from torch_kgcr.io import betae_writer
 
 ONE, NEGATED = ("e", ("r",)), ("e", ("r", "n"))
 
@@ -131,7 +131,7 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(folder, written, um
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(betae, "to_tuples", interrupt)
+    monkeypatch.setattr(betae_writer, "to_tuples", interrupt)
     for target in (folder, folder.with_name("new")):
         with pytest.raises(KeyboardInterrupt):
             write_queries(target, umls, written[1], overwrite=True)

@@ -90,3 +90,10 @@ def test_link_metrics_equal_pykeens():
 def test_an_unsuitable_model_is_refused():
     with pytest.raises(InputError, match="cannot score links with Linear"):
         as_scorer(torch.nn.Linear(2, 2))
+
+
+def test_scores_without_gradients_are_the_same():
+    model = ComplEx(N, R, 4, init_scale=1.0)
+    with torch.no_grad():
+        fast = model.score_tails(HEAD, REL)
+    torch.testing.assert_close(fast, model.score_tails(HEAD, REL))

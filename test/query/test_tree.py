@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from torch_kgcr import Entity, InputError, QuerySet
-from torch_kgcr.query import QUERY_TYPES, parse_shape, shape_name
+from torch_kgcr.query import QUERY_TYPES, parse_shape, shape_name, to_networkx
 
 a, b, c = (Entity(i).follow(0) for i in range(3))
 
@@ -67,3 +67,16 @@ def test_queries_and_help_need_no_torch():
         "print({'torch', 'matplotlib', 'rdflib', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("set()\n")
+
+
+def test_a_query_as_a_networkx_graph():
+    graph = to_networkx(a & ~b)
+    assert [kind for _, kind in graph.nodes(data="kind")] == [
+        "Intersection",
+        "Projection",
+        "Entity",
+        "Negation",
+        "Projection",
+        "Entity",
+    ]
+    assert sorted(graph.edges) == [(1, 0), (2, 1), (3, 0), (4, 3), (5, 4)]

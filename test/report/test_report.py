@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import pandas as pd
 import pytest
 
-from torch_kgcr import KnowledgeGraph, evaluate_queries, sample_queries
+from torch_kgcr import InputError, KnowledgeGraph, evaluate_queries, sample_queries
 from torch_kgcr.explain import analyze, explain
 from torch_kgcr.nn import CQD, ComplEx
 from torch_kgcr.report import Report, to_csv, to_latex, write_report
@@ -59,3 +59,13 @@ def test_the_finding_is_the_share_that_needs_one_link(report):
 def test_results_display_as_tables(report):
     for result in (report.audit, report.solvers["cqd"], report.composition, report.analysis):
         assert "<table" in result._repr_html_() and "<script>" not in result._repr_html_()
+
+
+def test_a_report_replaces_an_earlier_one_and_nothing_else(report, tmp_path):
+    (tmp_path / "mine.csv").write_text("mine")
+    write_report(tmp_path, Report("first", report.kg, link_metrics={"val": {"mrr": 1.0}}))
+    write_report(tmp_path, Report("second", report.kg))
+    assert {path.name for path in tmp_path.glob("*.csv")} == {"mine.csv", "graph.csv"}
+    (tmp_path / "audit.tex").write_text("mine")
+    with pytest.raises(InputError, match="holds audit.tex"):
+        write_report(tmp_path, report)

@@ -45,9 +45,10 @@ def evaluate(
 
     The queries are those of --queries, or of GRAPH if it has any, or else a sample.
     """
-    from torch_kgcr.evaluation import evaluate_queries, make_solver, tune_solver
-    from torch_kgcr.evaluation.tuning import default_solver
+    from torch_kgcr.evaluation import evaluate_queries, tune_solver
     from torch_kgcr.io.scores import read_scores
+    from torch_kgcr.nn import make_solver
+    from torch_kgcr.nn.solvers.factory import default_solver
 
     if (model_path is None) == (scores is None):
         raise InputError("give either --model, or --scores made elsewhere")
@@ -61,7 +62,10 @@ def evaluate(
         model.record.check(kg)
         name = solver or default_solver(model)
         method = make_solver(name, model, kg.observed(split), **settings)
-    chosen = job.published(kg, queries, types, split) or job.sample(kg, types, pairs, split=split, **sampling)
+    published = job.published(kg, queries, types, split)
+    if published is None and scores is not None:
+        raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
+    chosen = published or job.sample(kg, types, pairs, split=split, **sampling)
     if tune and model is not None:
         val = job.sample(kg, chosen.types, pairs, split="val", **sampling)
         objective = "balanced" if sampling["sampling"] == "balanced" else "all"

@@ -63,7 +63,7 @@ def generate(
 
     from torch_kgcr import hardness, write_queries
     from torch_kgcr.errors import InputError
-    from torch_kgcr.io.betae import check_destination
+    from torch_kgcr.io.betae_writer import check_destination
 
     check_destination(out, overwrite)
     kg = job.graph()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +15,9 @@ import click
 import pandas as pd
 import torch
 import torch.distributed as dist
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from torch_kgcr import distributed
+from torch_kgcr.cli.terminal import show
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
@@ -31,7 +27,7 @@ from torch_kgcr.io.queries import holds_queries
 from torch_kgcr.memory import memory_budget
 from torch_kgcr.nn import KGEModel
 from torch_kgcr.report import Report, write_report
-from torch_kgcr.report.tables import numeric_columns, text_rows
+from torch_kgcr.report.page import check_folder
 from torch_kgcr.symbolic import sample_queries
 
 
@@ -98,10 +94,10 @@ class Job:
                 raise InputError(f"{folder} is not writable")
 
     def prepare_report(self, folder: Path | None) -> None:
-        """:meth:`prepare`, unless the report's tables could replace files of the user's."""
+        """:meth:`prepare`, unless the report could replace files of the user's."""
         self.prepare(folder)
-        if folder is not None and not (folder / "report.html").exists() and (tables := sorted(folder.glob("*.csv"))):
-            raise InputError(f"{folder} holds {tables[0].name}, which is no part of a report; choose an empty folder")
+        if folder is not None:
+            check_folder(folder)
 
     def write(self, folder: Path | None, report: Report) -> None:
         """Writes a report, if a folder was asked for."""
@@ -115,38 +111,14 @@ class Job:
 
     def finish(self, result: dict[str, Any], *shown: str | tuple[str, pd.DataFrame]) -> None:
         """Prints ``result`` as JSON, or else the sentences and the titled tables."""
-        if not self.leads:
-            return
-        if self.as_json:
+        if self.leads and self.as_json:
             click.echo(json.dumps(result))
-            return
-        console = Console(highlight=False)
-        console = console if console.is_terminal else Console(highlight=False, width=200)
-        for item in shown:
-            if isinstance(item, str):
-                console.print(_text(item))
-            else:
-                console.print(_text(item[0], "bold"), _table(item[1]), sep="")
+        elif self.leads:
+            show(shown)
 
     def timed(self, result: dict[str, Any]) -> dict[str, Any]:
         """``result``, with the command's ``seconds``."""
         return result | {"seconds": time.perf_counter() - self.start}
-
-
-def _text(text: str, style: str = "") -> Text:
-    """Text in which neither markup nor a terminal's control codes take effect."""
-    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text), style)
-
-
-def _table(frame: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1 if len(frame.columns) < 9 else 0))
-    for name, numeric in zip(frame, numeric_columns(frame), strict=True):
-        table.add_column(Text(str(name).replace("_", " ")), justify="right" if numeric else "left", overflow="fold")
-    previous = None
-    for row in text_rows(frame):
-        repeated, previous = frame.columns[0] == "type" and row[0] == previous, row[0]
-        table.add_row(*map(_text, ["" if repeated else row[0], *row[1:]]))
-    return table
 
 
 @contextmanager

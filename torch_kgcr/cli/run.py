@@ -36,7 +36,8 @@ def run(
     GRAPH is umls by default, which takes about a minute. --out also saves the model.
     """
     from torch_kgcr import evaluate_queries, explain, hardness, sample_queries, save_model
-    from torch_kgcr.evaluation import make_solver, tune_solvers
+    from torch_kgcr.evaluation import tune_solvers
+    from torch_kgcr.nn import make_solver
     from torch_kgcr.training import make_recipe
 
     kg, path = job.graph(), out and out / "model.safetensors"
@@ -71,8 +72,9 @@ def run(
         )
         result["solvers"][name] = timed({"rows": report.solvers[name].rows()})
 
-    if path is not None and job.leads:
-        save_model(model, path)
+    if path is not None:
+        if job.leads:
+            save_model(model, path)
         report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
         job.write(out, report)
     table = report.strata_table()

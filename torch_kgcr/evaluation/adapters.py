@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation.queries import Ranker
 from torch_kgcr.graph import QueryBatch, QuerySet
-from torch_kgcr.memory import fitting
+from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import CalibratedCQD
 from torch_kgcr.nn.kge.scorer import evaluating
 from torch_kgcr.nn.solvers.calibrated import ADAPTER
@@ -17,7 +18,6 @@ from torch_kgcr.progress import track
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
-STEPS = 40
 BATCH_SIZE = 24
 LEARNING_RATE = 0.12
 TRAINING_BEAM = 16
@@ -38,7 +38,7 @@ def pair_weights(audit: Audit, objective: str) -> Tensor:
 
 
 def learn_adapters(
-    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], objective: str, seed: int, progress: bool
+    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], objective: str, steps: int, seed: int, progress: bool
 ) -> None:
     """Gives the solver an adapter for each query type where one beats none on queries that it has not seen.
 
@@ -53,30 +53,33 @@ def learn_adapters(
         batch = batch[torch.isin(batch.position, ranker.audit.query[weights > 0])]
         if len(batch) < 8:
             continue
-        held_out = min(len(batch) // 3, 200)
+        held_out = min(len(batch) // 3, 300)
         choosing, learning = batch[:held_out], batch[held_out:]
         solver.adapters.pop(batch.type, None)
-        plain = _mrr(solver, ranker, weights, choosing)
+        plain = _shares(solver, ranker, weights, choosing)
         with _frozen(solver):
-            _descend(solver, ranker, weights, learning, generator)
-        if _mrr(solver, ranker, weights, choosing) <= plain:
+            _descend(solver, ranker, weights, learning, steps, generator)
+        gain = _shares(solver, ranker, weights, choosing) - plain
+        if not gain.mean() > gain.std() / len(gain) ** 0.5 / 2:  # Half a standard error.
             del solver.adapters[batch.type]
 
 
-def _mrr(solver: CalibratedCQD, ranker: Ranker, weights: Tensor, batch: QueryBatch) -> float:
+def _shares(solver: CalibratedCQD, ranker: Ranker, weights: Tensor, batch: QueryBatch) -> Tensor:
+    """What each query adds to the objective."""
     with evaluating(solver):
-        pair, ranks = ranker.rank(solver, batch)
-    return float((weights.cpu()[pair] / ranks).sum())
+        parts = [ranker.rank(solver, batch[rows]) for rows in chunks(len(batch), solver.queries_at_once(batch))]
+    pair, ranks = map(torch.cat, zip(*parts, strict=True))
+    return scatter(weights.cpu()[pair] / ranks, ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1])
 
 
 def _descend(
-    solver: CalibratedCQD, ranker: Ranker, weights: Tensor, batch: QueryBatch, generator: torch.Generator
+    solver: CalibratedCQD, ranker: Ranker, weights: Tensor, batch: QueryBatch, steps: int, generator: torch.Generator
 ) -> None:
     adapter = solver.adapters[batch.type] = torch.zeros(batch.relations.shape[1], len(ADAPTER), requires_grad=True)
     optimizer = torch.optim.Adam([adapter], LEARNING_RATE, betas=(0.8, 0.95))
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.05, STEPS)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.05, steps)
     at_once = fitting(4 * solver.num_nodes * len(adapter) * (TRAINING_BEAM + 16))
-    for rows in torch.randint(len(batch), (STEPS, BATCH_SIZE), generator=generator).to(weights.device):
+    for rows in torch.randint(len(batch), (steps, BATCH_SIZE), generator=generator).to(weights.device):
         for part in rows.unique().split(at_once):
             pair, targets, true = ranker.pairs(batch[part])
             scores = solver(QuerySet([batch[part].renumbered()]))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_kgcr.distributed import shared_map
 from torch_kgcr.errors import InputError
@@ -12,12 +13,13 @@ from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
 from torch_kgcr.memory import chunks, tile_rows
-from torch_kgcr.nn.kge.adapt import scorer_for
+from torch_kgcr.nn.kge.adapt import as_scorer, scorer_for
+from torch_kgcr.nn.kge.base import record_of
 from torch_kgcr.nn.kge.scorer import device_of, evaluating
 
 
 def evaluate_links(
-    model: Any, kg: KnowledgeGraph, split: str = "test", *, max_links: int | None = None, progress: bool = False
+    model: Any, kg: KnowledgeGraph | Data, split: str = "test", *, max_links: int | None = None, progress: bool = False
 ) -> dict[str, float]:
     """Ranks the tail and the head of each link of a split, skipping the true links of all three splits.
 
@@ -31,6 +33,7 @@ def evaluate_links(
     Returns:
         ``mrr``, ``mr``, ``hits@1``, ``hits@3`` and ``hits@10``.
     """
+    kg = KnowledgeGraph.of(kg, as_scorer(model).num_relations)
     links = held_out_links(model, kg, split, max_links)
     return link_metrics(link_ranks(model, TripleIndex(kg.full), links, progress))
 
@@ -39,7 +42,9 @@ def held_out_links(model: Any, kg: KnowledgeGraph, split: str, max_links: int | 
     """The ``[3, E]`` links to judge ``model`` on, unless there are none or it has seen them."""
     links = triples_of(kg.split(split))
     if links.shape[1] == 0:
-        raise InputError(f"the graph has no {split} links to evaluate on")
+        raise InputError(
+            f"the graph has no {split} links; give a file for each of train, valid and test, or one file to be split"
+        )
     check_model(model, kg)
     if max_links is not None and links.shape[1] > max_links:
         links = links[:, torch.randperm(links.shape[1], generator=torch.Generator().manual_seed(0))[:max_links]]
@@ -49,7 +54,7 @@ def held_out_links(model: Any, kg: KnowledgeGraph, split: str, max_links: int | 
 def check_model(model: Any, kg: KnowledgeGraph) -> None:
     """Refuses a model that is from another graph or, if it remembers its training, from another split."""
     scorer_for(model, kg.num_nodes, kg.num_relations)
-    if (record := getattr(model, "record", None)) is not None and hasattr(record, "check"):
+    if (record := record_of(model)) is not None:
         record.check(kg)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
@@ -19,6 +20,7 @@ from torch_kgcr.evaluation.ranks import filtered_ranks
 from torch_kgcr.evaluation.results import QueryResults
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.edges import triples_of
+from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import Solver
@@ -36,7 +38,7 @@ CHECKPOINT_SECONDS = 20.0
 def evaluate_queries(
     solver: Scores,
     queries: Queries,
-    kg: KnowledgeGraph,
+    kg: KnowledgeGraph | Data,
     split: str | None = None,
     *,
     seed: int = 0,
@@ -55,8 +57,11 @@ def evaluate_queries(
         checkpoint: A file that holds the ranks so far. The same evaluation of one of our solvers resumes from it.
         progress: Whether to show a bar.
     """
+    kg = KnowledgeGraph.of(kg, getattr(solver, "num_relations", None))
     queries = kg.encode(queries)
-    split = split or queries.split
+    split = split_name(split or queries.split)
+    if queries.hard is not None and split != queries.split:
+        raise InputError(f"the queries list their answers for the {queries.split} split, not for {split}")
     if isinstance(solver, Solver):
         _check_solver(solver, kg, split)
     elif checkpoint is not None:
@@ -65,7 +70,7 @@ def evaluate_queries(
         raise InputError(
             f"the scores have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
         )
-    index = TripleIndex(kg.observed(split), kg.split(split))
+    index = kg.index(split)
     ranker = Ranker(index, audit_on(index, queries))
     if len(ranker.audit) == 0:
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.evaluation.adapters import learn_adapters, pair_weights
 from torch_kgcr.evaluation.links import check_model
 from torch_kgcr.evaluation.queries import Ranker
-from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
-from torch_kgcr.nn.solvers import SOLVERS, CalibratedCQD, Solver
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
+from torch_kgcr.nn.solvers import SOLVERS, CalibratedCQD
 from torch_kgcr.nn.solvers.cqd import NORMALIZATIONS
 from torch_kgcr.nn.solvers.fuzzy import T_NORMS
 from torch_kgcr.progress import track
@@ -26,26 +25,6 @@ GRIDS: dict[str, dict[str, Sequence[Any]]] = {
 }
 
 
-def _saved(model: Any) -> dict[str, dict[str, Any]]:
-    return getattr(getattr(model, "record", None), "solvers", {})
-
-
-def default_solver(model: Any) -> str:
-    """The name of the solver that :func:`make_solver` picks for a model."""
-    return next(iter(_saved(model)), "calibrated")
-
-
-def make_solver(name: str | None, model: Any, observed: Data, **settings: Any) -> Solver:
-    """A solver by name, with the settings that were saved with the model, under those given here.
-
-    With no name, it is the model's best solver on validation queries or, if none were tried, ``calibrated``.
-    """
-    saved, name = _saved(model), name or default_solver(model)
-    if name not in SOLVERS:
-        raise unknown("solver", name, SOLVERS)
-    return SOLVERS[name](model, observed, **(saved.get(name, {}) | settings))  # type: ignore[call-arg]
-
-
 def tune_solver(
     name: str,
     model: Any,
@@ -55,6 +34,7 @@ def tune_solver(
     grid: Mapping[str, Sequence[Any]] | None = None,
     objective: str = "balanced",
     grid_queries: int = 100,
+    adapter_steps: int = 40,
     seed: int = 0,
     progress: bool = False,
     **fixed: Any,
@@ -71,6 +51,7 @@ def tune_solver(
         grid: The values to try for each setting. By default beam, t-norm and normalisation, where the solver has them.
         objective: The row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
         grid_queries: The search, and the MRR that is returned, use this many queries of each type.
+        adapter_steps: The gradient steps of each adapter. With 0, none is learned.
         seed: Decides which, and the adapters' batches.
         progress: Whether to show a bar.
         fixed: Settings to pass to the solver as they are.
@@ -79,8 +60,10 @@ def tune_solver(
         raise InputError(f"settings are chosen on validation queries, and these are for {queries.split}")
     if name not in SOLVERS:
         raise unknown("solver", name, SOLVERS)
+    if len(queries) == 0:
+        raise InputError("there are no validation queries to choose settings on; try simpler types")
     check_model(model, kg)
-    index = TripleIndex(kg.train, kg.val)
+    index = kg.index("val")
     generator = torch.Generator().manual_seed(seed)
     shuffled = [batch.position[torch.randperm(len(batch), generator=generator)] for batch in queries.batches]
     ranker = Ranker(index, audit_on(index, queries[torch.cat([part[:grid_queries] for part in shuffled])]))
@@ -104,8 +87,10 @@ def tune_solver(
         else:
             setattr(solver, key, before)
     settings = {key: getattr(solver, key) for key in grid}
-    if isinstance(solver, CalibratedCQD):
-        learn_adapters(solver, Ranker(index, audit_on(index, queries)), shuffled, objective, seed, progress)
+    if isinstance(solver, CalibratedCQD) and adapter_steps:
+        learn_adapters(
+            solver, Ranker(index, audit_on(index, queries)), shuffled, objective, adapter_steps, seed, progress
+        )
         settings["adapters"], best = {kind: value.tolist() for kind, value in solver.adapters.items()}, mrr()
     return settings, best
 

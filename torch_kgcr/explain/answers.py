@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-import torch
-
-from torch_kgcr.errors import require_positive
-from torch_kgcr.evaluation import make_solver
-from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
-from torch_kgcr.nn import CalibratedCQD, Link
+from torch_kgcr.errors import InputError, require_positive
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex
+from torch_kgcr.nn import Link, Solver, make_solver
+from torch_kgcr.nn.kge.base import record_of
 from torch_kgcr.nn.kge.scorer import evaluating
-from torch_kgcr.query import Query, parse_select
+from torch_kgcr.nn.solvers.factory import default_solver
+from torch_kgcr.query import Negation, Query, parse_select
 from torch_kgcr.query.sparql.terms import local_name
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
 
@@ -84,34 +83,39 @@ def ask(
         query: SPARQL, or a query by name.
         model: A link predictor. Without one, only known answers are found.
         top: The most answers to give. By default the query's ``LIMIT`` or else all known answers and ten more.
-        solver: The solver's name. By default as in :func:`~torch_kgcr.evaluation.make_solver`.
+        solver: The solver's name. By default as in :func:`~torch_kgcr.nn.make_solver`.
         settings: Settings of the solver.
     """
     require_positive(top=top)
     query, limit = parse_select(query) if isinstance(query, str) else (query, None)
     top = limit if top is None else top
-    if getattr(model, "record", None) is not None:
-        kg = model.record.align(kg)
-    queries = kg.encode([query])
-    trees = ReasoningTrees(TripleIndex(kg.full), queries)
-    known = trees.frontier(trees.batch.shape).keys
-    found = [(entity, 1.0, True, _known_links(trees, entity)) for entity in known[:top].tolist()]
+    trees = ReasoningTrees(TripleIndex(kg.full), kg.encode([query]))
+    known = trees.frontier(trees.batch.shape).keys.tolist()
+    found = Answers(_by_name(kg, entity, 1.0, True, _known_links(trees, entity)) for entity in known[:top])
     wanted = PREDICTED if top is None else top - len(found)
     if model is not None and wanted > 0:
-        found += _predict(kg, queries, known, wanted, model, solver, settings)
+        # Known answers need no prediction, and known links can rule an answer out.
+        shape = trees.batch.shape
+        negated = [trees.frontier(node.branch).keys.tolist() for node in shape.children if isinstance(node, Negation)]
+        settled = [kg.entities[entity] for entities in (known, *negated) for entity in entities]
+        query, kg = kg.decode(kg.to_ids(query)), _as_the_model_knows_it(kg, model)
+        found += _predict(kg, query, settled, wanted, _solver(kg, model, solver, settings))
+    return found
 
-    def by_name(link: Link) -> dict[str, Any]:
-        names = {
-            "head": kg.entities[link.head],
-            "relation": kg.relations[link.relation],
-            "tail": kg.entities[link.tail],
+
+def _by_name(kg: KnowledgeGraph, entity: int, score: float, known: bool, links: list[Link]) -> Answer:
+    named = [
+        {
+            "head": kg.entities[head],
+            "relation": kg.relations[rel],
+            "tail": kg.entities[tail],
+            "score": truth,
+            "known": seen,
         }
-        return names | {"score": link.score, "known": link.known}
-
-    return Answers(
-        Answer(kg.entities[entity], score, is_known, [by_name(link) for link in links if not link.negated])
-        for entity, score, is_known, links in found
-    )
+        for head, rel, tail, truth, seen, negated in links
+        if not negated
+    ]
+    return Answer(kg.entities[entity], score, known, named)
 
 
 def _known_links(trees: ReasoningTrees, answer: int) -> list[Link]:
@@ -121,23 +125,33 @@ def _known_links(trees: ReasoningTrees, answer: int) -> list[Link]:
     return [Link(entity[head], relation, entity[tail], 1.0, True) for head, tail, relation in edges]
 
 
-def _predict(
-    kg: KnowledgeGraph,
-    queries: QuerySet,
-    known: torch.Tensor,
-    wanted: int,
-    model: Any,
-    name: str | None,
-    settings: dict[str, Any],
-) -> list[tuple[int, float, bool, list[Link]]]:
-    solver = make_solver(name, model, kg.full, **settings)
-    if isinstance(solver, CalibratedCQD):  # What suits a benchmark's mix of strata does not suit a question.
-        solver.observed_weight, solver.adapters = settings.get("observed_weight", 1.0), settings.get("adapters", {})
+def _as_the_model_knows_it(kg: KnowledgeGraph, model: Any) -> KnowledgeGraph:
+    """The graph under the model's ids. If it has grown since training, new names take no part in predictions."""
+    record = record_of(model)
+    if record is None:
+        return kg
+    grown = set(record.entities) <= set(kg.entities) and set(record.relations) <= set(kg.relations)
+    return kg.renumber(record.entities, record.relations, drop=True) if grown else record.align(kg)
+
+
+def _solver(kg: KnowledgeGraph, model: Any, name: str | None, settings: dict[str, Any]) -> Solver:
+    if (name or default_solver(model)) == "calibrated":  # What suits a benchmark's strata does not suit a question.
+        settings = {"observed_weight": 1.0, "adapters": {}} | settings
+    return make_solver(name, model, kg.full, **settings)
+
+
+def _predict(kg: KnowledgeGraph, query: Query, settled: list[str], wanted: int, solver: Solver) -> list[Answer]:
+    try:
+        queries = kg.encode([query])
+    except InputError as error:
+        raise InputError(f"the model is older than a name in the question ({error}); train it again") from None
     with evaluating(solver):
         scores = solver(queries)[0]
-        scores, entities = scores.index_fill(0, known.to(scores.device), 0).sort(descending=True, stable=True)
-        entities = entities[:wanted][scores[:wanted] > 0]
-        reasons = solver.explain(queries, entities)
+        scores[kg.entities.ids_of(name for name in settled if name in kg.entities)] = 0
+        scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
+        reasons = solver.explain(queries, entities[scores > 0])
     return [
-        (e, s, False, links) for e, s, links in zip(entities.tolist(), scores[:wanted].tolist(), reasons, strict=False)
+        _by_name(kg, entity, score, False, links)
+        for entity, score, links in zip(entities.tolist(), scores.tolist(), reasons, strict=False)
+        if not all(link.known for link in links)
     ]

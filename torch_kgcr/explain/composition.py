@@ -15,6 +15,7 @@ from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.sparse import expand, find
 from torch_kgcr.nn import Scorer
+from torch_kgcr.nn.kge.base import record_of
 from torch_kgcr.nn.kge.scorer import as_real, evaluating
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def view_of(model: Any, scorer: Scorer, view: str | None) -> str:
     """The view to take of a model. One that we trained with DURA is seen as distances, as in the paper."""
     if view is not None and view not in VIEWS:
         raise unknown("view", view, VIEWS)
-    recipe = getattr(getattr(model, "record", None), "recipe", None)
+    recipe = getattr(record_of(model), "recipe", None)
     return view or ("distance" if recipe is not None and recipe.dura else scorer.view)
 
 
@@ -161,7 +162,7 @@ def explain(
     """
     require_positive(top=top)
     head, forward = kg.entities.index(head), kg.relations.index(relation)
-    if getattr(model, "record", None) is not None:
+    if record_of(model) is not None:
         names = kg.entities[head], kg.relations[forward]
         kg = model.record.align(kg)
         head, forward = kg.entities.index(names[0]), kg.relations.index(names[1])

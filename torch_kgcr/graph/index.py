@@ -96,7 +96,7 @@ class TripleIndex(torch.nn.Module):
 
     @cached_property
     def _links(self) -> Tensor:
-        return self.keys.repeat_interleave(self.offsets.diff()) * self.num_nodes + self.tails
+        return self.link_keys() * self.num_nodes + self.tails
 
     def rows_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
         """The first row of each head, and the row after its last."""
@@ -117,9 +117,13 @@ class TripleIndex(torch.nn.Module):
         head, rel = self.split_key(self.keys)
         return head[rel == rel_type]
 
+    def link_keys(self) -> Tensor:
+        """The key of each link's row."""
+        return self.keys.repeat_interleave(self.offsets.diff())
+
     def triples(self) -> Tensor:
         """All links as ``[3, 2E]``."""
-        return torch.stack([*self.split_key(self.keys.repeat_interleave(self.offsets.diff())), self.tails])
+        return torch.stack([*self.split_key(self.link_keys()), self.tails])
 
     def sample(self, head_index: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """One link of each head, uniform over its relations and then over tails: relation, tail, and if it has any."""
@@ -133,3 +137,38 @@ class TripleIndex(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.num_nodes} entities, {self.num_relations} relations, {len(self.tails) // 2} links"
+
+
+class RelationIndex(torch.nn.Module):
+    """The links of a :class:`TripleIndex`, sorted by relation, for work that takes all links of one.
+
+    Attributes:
+        heads: The head of each link.
+        tails: Its tail.
+        fan_out: How many tails its head has under the relation.
+        fan_in: How many heads its tail has.
+    """
+
+    starts: Tensor
+    heads: Tensor
+    tails: Tensor
+    fan_out: Tensor
+    fan_in: Tensor
+
+    def __init__(self, index: TripleIndex) -> None:
+        super().__init__()
+        triples = index.triples()
+        head, rel, tail = triples[:, triples[1].argsort(stable=True)]
+        buffers = {
+            "starts": offsets(torch.bincount(rel, minlength=2 * index.num_relations)),
+            "heads": head.clone(),
+            "tails": tail.clone(),
+            "fan_out": index.span(head, rel)[1].float(),
+            "fan_in": index.span(tail, index.invert(rel))[1].float(),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
+
+    def span(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each relation's links start, and how many it has."""
+        return self.starts[rel_type], self.starts[rel_type + 1] - self.starts[rel_type]

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph.edges import check_triples, has_edge_mask, sizes_of, to_data, triple_keys, triples_of
+from torch_kgcr.graph.index import TripleIndex
 from torch_kgcr.graph.query_set import QuerySet
 from torch_kgcr.graph.sparse import first_occurrences, run_starts
 from torch_kgcr.graph.vocabulary import Vocabulary
@@ -22,14 +23,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SPLITS = ("train", "val", "test")
+SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+SPELLINGS |= {split: split for split in SPLITS}
 
 
 def split_name(split: str) -> str:
     """One of ``SPLITS``, for any of its usual spellings."""
-    split = {"valid": "val", "validation": "val"}.get(split, split)
-    if split not in SPLITS:
+    if split not in SPELLINGS:
         raise unknown("split", split, SPLITS)
-    return split
+    return SPELLINGS[split]
 
 
 class KnowledgeGraph:
@@ -44,6 +46,7 @@ class KnowledgeGraph:
         test: The test links.
         entities: The names of the entities. By default, their ids as text.
         relations: The names of the relations, likewise.
+        num_relations: Without names, the number of relations. By default, the splits'.
 
     Attributes:
         dropped: The number of input rows left out, by reason.
@@ -56,6 +59,8 @@ class KnowledgeGraph:
         test: Data | None = None,
         entities: Iterable[str] | None = None,
         relations: Iterable[str] | None = None,
+        *,
+        num_relations: int | None = None,
     ) -> None:
         parts = [triples_of(train)]
         for data, mask in ((val, "val_mask"), (test, "test_mask")):
@@ -63,7 +68,9 @@ class KnowledgeGraph:
                 parts.append(parts[0][:, :0])
             else:
                 parts.append(triples_of(train if data is None else data, mask))
-        num_nodes, num_relations = sizes_of(*(data for data in (train, val, test) if data is not None))
+        num_nodes, num_relations = sizes_of(
+            *(data for data in (train, val, test) if data is not None), num_relations=num_relations
+        )
         self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
         self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")
 
@@ -87,6 +94,16 @@ class KnowledgeGraph:
         """The graph whose splits are these ``[3, E]`` tensors of head, relation and tail."""
         train, val, test = (to_data(triples, 0, 0) for triples in splits)
         return cls(train, val, test, entities, relations)
+
+    @classmethod
+    def of(cls, graph: KnowledgeGraph | Data, num_relations: int | None = None) -> KnowledgeGraph:
+        """A knowledge graph as it is, or that of a ``Data`` with edge masks. A model may know its relations."""
+        if isinstance(graph, KnowledgeGraph):
+            return graph
+        kg = cls(graph, num_relations=getattr(graph, "num_relations", num_relations))
+        if kg.val.num_edges + kg.test.num_edges == 0:
+            raise InputError("this Data holds no links out; pass KnowledgeGraph(train, val, test) or read_graph(data)")
+        return kg
 
     def _data(self, triples: Tensor) -> Data:
         return to_data(triples, self.num_nodes, self.num_relations)
@@ -113,6 +130,10 @@ class KnowledgeGraph:
     def observed(self, split: str = "test") -> Data:
         """The links that are known when ``split`` is predicted: those of the splits before it."""
         return self._merged(SPLITS[: SPLITS.index(split_name(split))])
+
+    def index(self, split: str = "test") -> TripleIndex:
+        """The index of the observed links, with those of ``split`` marked as held out."""
+        return TripleIndex(self.observed(split), self.split(split))
 
     @property
     def full(self) -> Data:
@@ -142,18 +163,19 @@ class KnowledgeGraph:
         """A copy on ``device``. This graph stays where it is."""
         return self.with_splits([triples_of(self.split(split)).to(device) for split in SPLITS])
 
-    def renumber(self, entities: Vocabulary, relations: Vocabulary) -> KnowledgeGraph:
-        """The same links under the ids of other vocabularies, such as a saved model's."""
+    def renumber(self, entities: Vocabulary, relations: Vocabulary, drop: bool = False) -> KnowledgeGraph:
+        """The same links under the ids of other vocabularies. ``drop`` leaves out those with a name that they lack."""
         if (entities, relations) == (self.entities, self.relations):
             return self
         entity, relation = (
-            torch.tensor(new.ids_of(old), device=self.device)
+            torch.tensor(new.ids_of(old, -1 if drop else None), device=self.device)
             for old, new in ((self.entities, entities), (self.relations, relations))
         )
-        splits = (triples_of(self.split(split)) for split in SPLITS)
         graph = copy(self)
         graph.entities, graph.relations = entities, relations
-        return graph.with_splits([torch.stack([entity[h], relation[r], entity[t]]) for h, r, t in splits])
+        splits = (triples_of(self.split(split)) for split in SPLITS)
+        splits = (torch.stack([entity[head], relation[rel], entity[tail]]) for head, rel, tail in splits)
+        return graph.with_splits(triples[:, (triples >= 0).all(0)] for triples in splits)
 
     def with_splits(self, splits: Iterable[Tensor]) -> KnowledgeGraph:
         """A copy with these ``[3, E]`` splits, which are trusted to be distinct links of this vocabulary."""

@@ -157,6 +157,8 @@ class QuerySet:
         """The queries of these types."""
         positions = {batch.type: batch.position for batch in self.batches}
         names = dict.fromkeys(shape_name(parse_shape(name)) for name in types)
+        if not names:
+            raise InputError("no query types were given")
         if absent := [name for name in names if name not in positions]:
             raise InputError(f"the queries have no type {absent[0]}; they have {', '.join(positions)}")
         return self[torch.cat([positions[name] for name in names]).sort().values]
@@ -178,7 +180,7 @@ class QuerySet:
         return moved
 
     def __getitem__(self, index: int | slice | Tensor | Sequence[int]) -> Any:
-        device = self.batches[0].position.device if self.batches else "cpu"
+        device = self.batches[0].position.device if self.batches else "cpu" if self.hard is None else self.hard.device
         wanted = torch.arange(len(self), device=device)[index]  # type: ignore[index]
         if wanted.dim() == 0:
             return next(iter(self[wanted[None]]))

@@ -65,3 +65,8 @@ def unrolled(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         owner, value = expand(start[first : first + length], count[first : first + length])
         yield owner.add_(first), value
         first += length
+
+
+def repeats_in_row(ids: Tensor) -> Tensor:
+    """A mask of the entries of ``[B, K]`` that stand further left in their row too."""
+    return (ids[:, :, None] == ids[:, None, :]).tril(-1).any(2)

@@ -48,10 +48,10 @@ class Vocabulary:
             raise unknown(self.kind, name, self.names if is_iri(name) else map(local_name, self.names))
         return self._ids[matches[0]]
 
-    def ids_of(self, names: Iterable[str]) -> list[int]:
-        """The ids of names that must be here exactly as they are written."""
+    def ids_of(self, names: Iterable[str], absent: int | None = None) -> list[int]:
+        """The ids of names exactly as they are written. One that is not here is ``absent``, or else an error."""
         try:
-            return [self._ids[name] for name in names]
+            return [self._ids[name] if absent is None else self._ids.get(name, absent) for name in names]
         except KeyError as error:
             raise InputError(f"unknown {self.kind} {error.args[0]!r}") from None
 

@@ -1,6 +1,6 @@
 """Graphs, query sets and models, from files and to files."""
 
-from torch_kgcr.io.betae import write_queries
+from torch_kgcr.io.betae_writer import write_queries
 from torch_kgcr.io.graphs import read_graph
 from torch_kgcr.io.models import load_model, save_model
 from torch_kgcr.io.queries import read_queries

@@ -8,16 +8,15 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torch_kgcr.errors import InputError
+from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph, random_split, temporal_split
-from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
+from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS, split_name
 from torch_kgcr.io import betae, names, objects, rdf
 from torch_kgcr.io.files import kind_of
 from torch_kgcr.io.layout import Format
 from torch_kgcr.io.tables import frame_table, read_table
 
 EMBEDDED = {path.name: path for path in sorted((Path(__file__).parents[1] / "datasets" / "embedded").glob("*/"))}
-_STEMS = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test", "testing")}
 _KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", *rdf.FORMATS)
 
 
@@ -60,15 +59,17 @@ def read_graph(
         kg = betae.read_graph(source) if is_betae else objects.from_ids([parts.get(name) for name in SPLITS])
         whole = len(parts) == 1 and not objects.is_split(parts["train"])
     else:
-        tables = [_table(part, options, name if len(parts) > 1 else "b") for name, part in parts.items()]
-        triples, entities, relations = names.number(tables, spaces)
+        tables = {name: _table(part, options, name if len(parts) > 1 else "b") for name, part in parts.items()}
+        repeated = sum(table.attrs["repeated_headers"] for table in tables.values())
+        tables = _by_split_column(tables["train"]) if len(tables) == 1 and not temporal else tables
+        triples, entities, relations = names.number(list(tables.values()), spaces)
         if temporal:
-            return temporal_split(torch.cat(triples, dim=1), names.times(tables), entities, relations)
-        found = dict(zip(parts, triples, strict=True))
-        kg = KnowledgeGraph.from_triples([found.get(name, triples[0][:, :0]) for name in SPLITS], entities, relations)
-        if repeated := sum(table.attrs["repeated_headers"] for table in tables):
-            kg.dropped["repeated_headers"] = repeated
-        whole = len(parts) == 1
+            kg = temporal_split(torch.cat(triples, dim=1), names.times(list(tables.values())), entities, relations)
+        else:
+            found = dict(zip(tables, triples, strict=True))
+            kg = KnowledgeGraph.from_triples([found.get(s, triples[0][:, :0]) for s in SPLITS], entities, relations)
+        kg.dropped |= {"repeated_headers": repeated} if repeated else {}
+        whole = list(tables) == ["train"] and not temporal
     return random_split(kg, split_seed) if split and whole else kg
 
 
@@ -87,7 +88,8 @@ def graph_path(source: str | os.PathLike[str]) -> Path:
 
 def _split_files(folder: Path) -> dict[str, Path]:
     found = {}
-    for name, stems in _STEMS.items():
+    for name in SPLITS:
+        stems = [spelling for spelling, split in SPELLINGS.items() if split == name]
         files = [
             path
             for path in sorted(folder.iterdir())
@@ -114,10 +116,6 @@ def _parts(source: Any) -> dict[str, Any]:
         return parts
     if all(hasattr(source, name) for name in ("training", "validation", "testing")):
         source = {"train": source.training, "val": source.validation, "test": source.testing}
-    elif hasattr(source, "is_multigraph"):
-        source = objects.as_frame(source)
-    if isinstance(source, pd.DataFrame) and "split" in source and source["split"].isin([*SPLITS, "valid"]).all():
-        source = dict(list(source.groupby("split")))  # As KnowledgeGraph.to_frame wrote it.
     if objects.has_ids(source) or not isinstance(source, Mapping):
         return {"train": source}
     parts = {split_name(name): part for name, part in source.items() if part is not None}
@@ -136,3 +134,16 @@ def _table(source: Any, options: Format, blank_prefix: str) -> pd.DataFrame:
     if kind_of(source) in rdf.FORMATS:
         return frame_table(rdf.read_rdf(source, blank_prefix), str(source), Format(temporal=options.temporal))
     return read_table(source, options)
+
+
+def _by_split_column(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A table's rows for each split, if it has a column that names them. Otherwise it is all ``train``."""
+    if "split" not in table:
+        return {"train": table}
+    split = table["split"].map(lambda text: SPELLINGS.get(text.strip().lower(), "")).astype(object)
+    if (split == "").all():
+        return {"train": table}
+    if (split == "").any():
+        line = (split == "").idxmax()
+        raise InputError(f"{names.place(table, line)}: {unknown('split', table['split'][line], SPLITS)}")
+    return {name: table[split == name] for name in SPLITS if (split == name).any()}

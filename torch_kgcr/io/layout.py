@@ -60,11 +60,13 @@ class Layout(NamedTuple):
         header: The header's line, or 0.
         columns: The positions of head, relation, tail and, if wanted, time.
         width: The number of columns. A row with more has split a name in two.
+        split: The position of a column named "split".
     """
 
     header: int
     columns: list[int]
     width: int
+    split: int | None = None
 
 
 def width_of(row: Sequence[str]) -> int:
@@ -135,7 +137,8 @@ def find_layout(rows: Sequence[Sequence[str]], source: str, options: Format) -> 
                 f"{source} has {len(times) or 'no'} time columns; name one with --columns HEAD,RELATION,TAIL,TIME"
             )
         columns += times
-    return Layout(header, columns[: 3 + options.temporal], max(width, max(columns) + 1))
+    split = next((i for i, name in enumerate(names) if _word(name) == "split" and i not in columns), None)
+    return Layout(header, columns[: 3 + options.temporal], max(width, max(columns) + 1), split)
 
 
 def _position(column: str | int, names: list[str], width: int, source: str) -> int:

@@ -1,5 +1,6 @@
 """Tables of names as ids."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,7 +35,8 @@ def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None
     return list(torch.from_numpy(ids).view(-1, len(roles)).split([len(table) for table in tables])), names.tolist()
 
 
-def _place(table: pd.DataFrame, line: int) -> str:
+def place(table: pd.DataFrame, line: int) -> str:
+    """Where a row of a table stands, for a message."""
     return f"{table.attrs['source']}, {table.attrs['unit']} {line}"
 
 
@@ -43,22 +45,22 @@ def _check_names(tables: Sequence[pd.DataFrame], roles: list[str], names: pd.Ind
 
     def first_use(name: str) -> tuple[str, bool]:
         table, used = next((t, used) for t in tables if (used := (t[roles] == name).any(axis=1)).any())
-        return _place(table, used.idxmax()), table.attrs["unit"] == "line"
+        return place(table, used.idxmax()), table.attrs["unit"] == "line"
 
     stripped = names.str.strip(" \t")
     padded = stripped[stripped != names]
     if spaces is None and len(padded) and len(twins := padded[padded.isin(names)]):
         name = names[(stripped == twins[0]) & (stripped != names)][0]
-        place, typed = first_use(name)
+        where, typed = first_use(name)
         if typed:
             raise InputError(
-                f"{place}: {name!r} and {twins[0]!r} differ only by spaces; "
+                f"{where}: {name!r} and {twins[0]!r} differ only by spaces; "
                 "pass --spaces strip if they are one name, or --spaces keep if they are two"
             )
     for name in names[names.str.contains(r"\n.*[,;].*[,;]")][:1]:
-        place, typed = first_use(name)
+        where, typed = first_use(name)
         if typed:
-            raise InputError(f'{place}: a quote opens a name that runs over the next rows; write a " in a name as ""')
+            raise InputError(f'{where}: a quote opens a name that runs over the next rows; write a " in a name as ""')
 
 
 def _check_first_row(table: pd.DataFrame, ids: Tensor) -> None:
@@ -67,10 +69,10 @@ def _check_first_row(table: pd.DataFrame, ids: Tensor) -> None:
         return
     entity, relation = torch.bincount(ids[::2].flatten()), torch.bincount(ids[1])
     alone = (entity[ids[0]] == 1) & (relation[ids[1]] == 1) & (entity[ids[2]] == 1)
-    if alone[0] and alone.sum() <= max(1, len(table) // 100):
-        names = ", ".join(table.iloc[0][list(ROLES)])
+    names = ", ".join(table.iloc[0][list(ROLES)])
+    if alone[0] and alone.sum() <= max(2, len(table) // 10) and re.fullmatch(r"[\w ,.-]+", names):
         raise InputError(
-            f"{_place(table, table.index[0])}: cannot tell whether '{names}' is a header or a link; "
+            f"{place(table, table.index[0])}: cannot tell whether '{names}' is a header or a link; "
             "name the columns with --columns HEAD,RELATION,TAIL, or pass --header 0 if there is no header"
         )
 
@@ -84,7 +86,7 @@ def times(tables: Sequence[pd.DataFrame]) -> Tensor:
         if dates.isna().any():
             text = min([texts[dates.isna() & values.isna()], texts[dates.isna()]], key=lambda found: found.empty)[0]
             table = next(table for table in tables if (table["time"] == text).any())
-            place = _place(table, (table["time"] == text).idxmax())
-            raise InputError(f"{place}: cannot order the time {text!r}; write all times as numbers or as 2024-01-31")
+            where = place(table, (table["time"] == text).idxmax())
+            raise InputError(f"{where}: cannot order the time {text!r}; write all times as numbers or as 2024-01-31")
         values = dates
     return torch.from_numpy(pd.factorize(values, sort=True)[0][codes])

@@ -31,15 +31,15 @@ def from_ids(sources: list[Any]) -> KnowledgeGraph:
 
 
 def is_split(source: Any) -> bool:
-    """Whether one source has masks that say which edges are held out."""
+    """Whether one source says which edges are held out."""
     if isinstance(source, HeteroData):
         return any("train_mask" in store for store in source.edge_stores)
-    return isinstance(source, Data) and has_edge_mask(source)
+    return isinstance(source, Data) and ("train_edge_index" in source or has_edge_mask(source))
 
 
 def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
     if isinstance(source, Data):
-        return source, None, None
+        return _from_rel_link_pred(source) if "train_edge_index" in source else source, None, None
     if isinstance(source, HeteroData):
         return _from_hetero(source)
     sizes = source.num_entities, source.real_num_relations
@@ -48,6 +48,16 @@ def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
         for kind, size in zip(("entity", "relation"), sizes, strict=True)
     )
     return to_data(source.mapped_triples.T, *sizes), entities, relations
+
+
+def _from_rel_link_pred(source: Data) -> Data:
+    """PyG's ``RelLinkPredDataset`` keeps each split apart. Its ``edge_index`` has inverses, and is left out."""
+    stems = ("train", "valid", "test")
+    types = [source[f"{stem}_edge_type"] for stem in stems]
+    edge_index = torch.cat([source[f"{stem}_edge_index"] for stem in stems], dim=1)
+    split = torch.cat([torch.full_like(part, i) for i, part in enumerate(types)])
+    masks = {mask: split == i for i, mask in enumerate(_MASKS)}
+    return Data(edge_index=edge_index, edge_type=torch.cat(types), num_nodes=source.num_nodes, **masks)
 
 
 def _from_hetero(graph: HeteroData) -> tuple[Data, list[str], list[str]]:

@@ -21,7 +21,7 @@ _DELIMITERS = "\t,;|"
 
 
 def read_table(path: Path, options: Format) -> pd.DataFrame:
-    """A file's links as categorical ``head``, ``relation``, ``tail`` and maybe ``time``, indexed by line."""
+    """A file's categorical ``head``, ``relation``, ``tail`` and maybe ``time`` and ``split``, indexed by line."""
     if kind_of(path) in (".parquet", ".pq"):
         return frame_table(_read_parquet(path), str(path), options)
     if kind_of(path) in (".xlsx", ".xlsm"):
@@ -39,14 +39,14 @@ def frame_table(frame: pd.DataFrame, source: str, options: Format) -> pd.DataFra
     """A DataFrame's links, as :func:`read_table` gives them."""
     names = [str(name) for name in frame.columns]
     usual = options.columns is not None or header_line([names], Format()) or len(names) != 3 + options.temporal
-    if usual and not pd.api.types.is_integer_dtype(frame.columns):
-        columns = find_layout([names], source, Format(options.columns, 1, temporal=options.temporal)).columns
-    else:
-        columns = find_layout([names], source, Format(options.columns, 0, temporal=options.temporal)).columns
+    named = bool(usual) and not pd.api.types.is_integer_dtype(frame.columns)
+    _, columns, _, split = find_layout([names], source, Format(options.columns, int(named), temporal=options.temporal))
     if max(columns) >= len(names):
         raise InputError(f"{source}: expected head, relation and tail, found {len(names)} columns")
-    cells = pd.DataFrame({i: _as_text(frame.iloc[:, column]) for i, column in enumerate(columns)}, dtype=object)
-    return _links(cells, Layout(0, list(cells.columns), len(columns)), source, options, unit="row")
+    wanted = columns if split is None else [*columns, split]
+    cells = pd.DataFrame({i: _as_text(frame.iloc[:, column]) for i, column in enumerate(wanted)}, dtype=object)
+    layout = Layout(0, list(range(len(columns))), len(wanted), None if split is None else len(columns))
+    return _links(cells, layout, source, options, unit="row")
 
 
 def _as_text(column: pd.Series) -> np.ndarray:
@@ -196,6 +196,8 @@ def _links(cells: pd.DataFrame, layout: Layout, source: str, options: Format, un
         else pd.DataFrame({i: cells[i] == name for i, name in header.items()}).all(axis=1)
     )
     table = cells.loc[used & ~repeated, layout.columns].set_axis([*ROLES, "time"][: len(layout.columns)], axis=1)
+    if layout.split is not None:
+        table["split"] = cells[layout.split]
     maybe_header = unit == "line" and not layout.header and options.header is None
     table.attrs = {
         "source": source,

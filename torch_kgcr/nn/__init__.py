@@ -2,7 +2,7 @@
 
 from torch_kgcr.nn.kge import CIBLE, CP, ComplEx, DistMult, KGEModel, RotatE, Scorer, TransE, as_scorer
 from torch_kgcr.nn.regularizers import DURA, N3, CompilE
-from torch_kgcr.nn.solvers import CQD, QTO, CalibratedCQD, Calibration, CQDHybrid, Link, Solver
+from torch_kgcr.nn.solvers import CQD, QTO, CalibratedCQD, Calibration, CQDHybrid, Link, Solver, make_solver
 
 __all__ = [
     "CIBLE",
@@ -24,4 +24,5 @@ __all__ = [
     "Solver",
     "TransE",
     "as_scorer",
+    "make_solver",
 ]

@@ -3,6 +3,7 @@
 from torch_kgcr.query.shapes import QUERY_TYPES, parse_shape, shape_name, split_shape
 from torch_kgcr.query.sparql import parse_query, parse_select, to_sparql
 from torch_kgcr.query.tree import AnyEntity, Entity, Intersection, Negation, Projection, Query, Union
+from torch_kgcr.query.view import to_networkx
 from torch_kgcr.query.walk import Algebra, walk
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "parse_shape",
     "shape_name",
     "split_shape",
+    "to_networkx",
     "to_sparql",
     "walk",
 ]

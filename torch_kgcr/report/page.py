@@ -1,6 +1,7 @@
 """The report's folder: one self-contained page, with its tables and plots as files beside it."""
 
 import base64
+import re
 from pathlib import Path
 
 import torch
@@ -8,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from torch_kgcr.atomic import atomic
-from torch_kgcr.graph import TripleIndex
+from torch_kgcr.errors import InputError
 from torch_kgcr.query import to_sparql
 from torch_kgcr.report.composite_plots import plot_composition, plot_residuals, plot_risk
 from torch_kgcr.report.plots import plot_hardness, plot_strata, plot_training
@@ -19,9 +20,28 @@ from torch_kgcr.report.trees import draw_tree
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
+_LISTING = ".report-files"
+_STEMS = (
+    "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
+    r"|composition|composite_reasoning|risk|residual_ratio|tree_\d|report"
+)
+
+
+def check_folder(folder: Path) -> set[str]:
+    """The files of the report that a folder holds. Any other that a report could replace is refused."""
+    ours = set((folder / _LISTING).read_text().split()) if (folder / _LISTING).exists() else set()
+    names = {path.name for path in folder.glob("*") if re.fullmatch(rf"({_STEMS})\.(csv|tex|png|html)", path.name)}
+    if names - ours:
+        raise InputError(f"{folder} holds {min(names - ours)}, which a report could replace; choose another folder")
+    return names
+
 
 def write_report(folder: str | Path, report: Report) -> Path:
-    """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG. Returns the page's path."""
+    """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG. Returns the page's path.
+
+    An earlier report in the folder is replaced. No other file is touched.
+    """
+    earlier = check_folder(Path(folder))
     tables, trees = report.tables(), _example_trees(report)
     images = {name: to_png(figure) for name, figure in _figures(report).items()}
     images |= {name: to_png(figure) for name, (_, figure) in trees.items()}
@@ -38,7 +58,10 @@ def write_report(folder: str | Path, report: Report) -> Path:
     files = {f"{name}.png": png for name, png in images.items()}
     files |= {f"{name}.csv": to_csv(table).encode() for name, table in (tables | report.listings()).items()}
     files |= {f"{name}.tex": to_latex(table).encode() for name, table in tables.items()}
-    for name, content in (files | {"report.html": page.encode()}).items():
+    files["report.html"] = page.encode()
+    for name in earlier - files.keys():
+        Path(folder, name).unlink()
+    for name, content in ({_LISTING: "\n".join(files).encode()} | files).items():
         with atomic(Path(folder, name)) as scratch:
             scratch.write_bytes(content)
     return Path(folder, "report.html")
@@ -67,7 +90,7 @@ def _example_trees(report: Report) -> dict[str, tuple[str, Figure]]:
     _, groups = max(audit.groups(), key=lambda group: (group[0].type == "pi" and bool(group[1]), len(group[1])))
     kg, split = report.kg, audit.queries.split
     trees: dict[str, tuple[str, Figure]] = {}
-    index = TripleIndex(kg.observed(split), kg.split(split))
+    index = kg.index(split)
     for pairs in [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA][:4]:
         pair = pairs[len(pairs) // 2]
         query = audit.queries[torch.atleast_1d(audit.query[pair])]

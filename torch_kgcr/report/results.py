@@ -106,8 +106,8 @@ class Report:
         sentences = [self._on_hardness(), *self._on_solvers()]
         if metrics := self.link_metrics.get("test"):
             sentences.append(
-                f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.0%} of the time "
-                f"and in its top ten {metrics['hits@10']:.0%} of the time (MRR {metrics['mrr']:.3f})."
+                f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.1%} of the time "
+                f"and in its top ten {metrics['hits@10']:.1%} of the time (MRR {metrics['mrr']:.3f})."
             )
         if (composition := self.composition) is not None:
             joined = sum(row["connected"] for row in composition.entities)

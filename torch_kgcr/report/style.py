@@ -1,7 +1,7 @@
 """What all plots share. They never touch pyplot, so they need no screen and leave no state."""
 
 import io
-import textwrap
+import re
 import warnings
 from typing import Any
 
@@ -29,7 +29,12 @@ def label(name: object, width: int = 28, lines: int = 2) -> str:
     """A user's name for a plot: wrapped, cut at the front if long, and with no dollar sign read as mathematics."""
     text = local_name(str(name))
     text = text if len(text) <= width * lines else "…" + text[1 - width * lines :]
-    return "\n".join(textwrap.wrap(text, width)).replace("$", r"\$")
+    rows = [""]
+    for word in re.findall(rf"[^\s_/-]{{1,{width}}}[\s_/-]?|.", text, re.S):
+        if lines > 1 and rows[-1] and len(rows[-1] + word.rstrip()) > width:
+            rows.append("")
+        rows[-1] += word
+    return "\n".join(row.strip() for row in rows).replace("$", r"\$")
 
 
 def to_png(figure: Figure) -> bytes:

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_kgcr.distributed import shared_map
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import find
+from torch_kgcr.graph.sparse import find, repeats_in_row
 from torch_kgcr.memory import chunks
 from torch_kgcr.query.shapes import positive_hops, type_order
 from torch_kgcr.symbolic.easiest import Easiest, classify
@@ -146,11 +146,6 @@ class Audit:
 
     def _repr_html_(self) -> str:
         return self.matrix().to_html()
-
-
-def repeats_in_row(ids: Tensor) -> Tensor:
-    """A mask of the entries of ``[B, K]`` that stand further left in their row too."""
-    return (ids[:, :, None] == ids[:, None, :]).tril(-1).any(2)
 
 
 def hardness(

@@ -9,8 +9,9 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import offsets, random_below
-from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, walk
+from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
 from torch_kgcr.symbolic.exact import batch_answers
+from torch_kgcr.symbolic.fingerprint import fingerprint
 
 
 class Grounder:
@@ -114,40 +115,6 @@ def _last_hops(node: Query) -> list[int]:
     if isinstance(node, Projection):
         return [int(node.relation)]
     return [column for child in node.children for column in _last_hops(child)]
-
-
-def fingerprint(batch: QueryBatch) -> Tensor:
-    """A 64-bit hash of each query that ignores the order of branches."""
-    return walk(batch.shape, _Fingerprints(batch))
-
-
-class _Fingerprints:
-    def __init__(self, batch: QueryBatch) -> None:
-        self.batch = batch
-
-    @staticmethod
-    def _mix(x: Tensor, salt: int) -> Tensor:
-        x = (x + salt) * 0x5851F42D4C957F2D
-        x = (x ^ (x >> 29 & 2**35 - 1)) * 0x2545F4914F6CDD1D
-        return x ^ (x >> 32 & 2**32 - 1)
-
-    def anchor(self, column: int) -> Tensor:
-        return self._mix(self.batch.anchors[:, column], 2)
-
-    def everything(self) -> Tensor:
-        return self._mix(torch.zeros_like(self.batch.position), 1)
-
-    def project(self, source: Tensor, column: int) -> Tensor:
-        return self._mix(source + 2 * self.batch.relations[:, column] + self.batch.inverse[:, column], 3)
-
-    def intersect(self, left: Tensor, right: Tensor) -> Tensor:
-        return left + right
-
-    def unite(self, left: Tensor, right: Tensor) -> Tensor:
-        return left ^ right
-
-    def subtract(self, kept: Tensor, negated: Tensor) -> Tensor:
-        return kept + self._mix(negated, 2**40)
 
 
 def negations_bite(index: TripleIndex, batch: QueryBatch) -> Tensor:

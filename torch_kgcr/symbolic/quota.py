@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch
-from torch_kgcr.graph.sparse import running_sum
-from torch_kgcr.symbolic.audit import repeats_in_row
+from torch_kgcr.graph.sparse import repeats_in_row, running_sum
 
 PAIRS_PER_QUERY = 10
 LARGEST_SHARE = 0.2

@@ -45,7 +45,7 @@ def reasoning_tree(
     """
     if isinstance(observed, KnowledgeGraph):
         kg = observed
-        trees = ReasoningTrees(TripleIndex(kg.observed(split), kg.split(split)), kg.encode([query]))
+        trees = ReasoningTrees(kg.index(split), kg.encode([query]))
         return trees.of(kg.entities.index(answer), kg)
     if isinstance(answer, str):
         raise InputError(f"the answer {answer!r} is a name; pass the KnowledgeGraph in place of observed and missing")

@@ -8,6 +8,7 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_kgcr.distributed import shared_map
 from torch_kgcr.errors import InputError, require_positive, unknown
@@ -18,8 +19,9 @@ from torch_kgcr.graph.sparse import first_occurrences, running_sum
 from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
 from torch_kgcr.query.tree import check_query
 from torch_kgcr.symbolic.easiest import classify
+from torch_kgcr.symbolic.fingerprint import fingerprint
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
-from torch_kgcr.symbolic.grounding import Grounder, fingerprint, negations_bite
+from torch_kgcr.symbolic.grounding import Grounder, negations_bite
 from torch_kgcr.symbolic.quota import Quota
 from torch_kgcr.symbolic.residual import Residual, patterns
 
@@ -28,8 +30,8 @@ _PATIENCE = 4  # The search ends when this many rounds together add under 1% of 
 
 
 def sample_queries(
-    kg: KnowledgeGraph,
-    types: Iterable[str | Query] | str | None = None,
+    kg: KnowledgeGraph | Data,
+    types: Iterable[str | Query] | str | Query | None = None,
     pairs: int = 1000,
     *,
     sampling: str = "balanced",
@@ -59,7 +61,7 @@ def sample_queries(
         num_queries: In classic sampling, the queries of each type, in place of ``pairs``.
         progress: Whether to show a bar.
     """
-    split = split_name(split)
+    kg, split = KnowledgeGraph.of(kg), split_name(split)
     if sampling not in ("balanced", "classic"):
         raise unknown("sampling", sampling, ["balanced", "classic"])
     require_positive(pairs=pairs, max_answers=max_answers, num_queries=num_queries)
@@ -100,8 +102,9 @@ class _Plan:
         return shape_name(self.shape), "all" if self.stratum is None else self.stratum.name
 
 
-def _shapes(types: Iterable[str | Query] | str | None) -> list[Query]:
+def _shapes(types: Iterable[str | Query] | str | Query | None) -> list[Query]:
     shapes = []
+    types = [types] if isinstance(types, Query) else types
     for kind in QUERY_TYPES if types is None else types.split(",") if isinstance(types, str) else types:
         if not isinstance(kind, str):
             check_query(kind)

@@ -20,7 +20,7 @@ class Batches:
 
     def __init__(self, index: TripleIndex, batch_size: int, tails_per_row: int) -> None:
         self.index, self.batch_size = index, batch_size
-        self.keys = index.keys.repeat_interleave(index.offsets.diff())
+        self.keys = index.link_keys()
         starts, count = index.offsets[:-1], index.offsets.diff()
         row, piece = expand(torch.zeros_like(count), (count + tails_per_row - 1) // tails_per_row)
         self.starts = starts[row] + piece * tails_per_row

@@ -33,11 +33,11 @@ class Checkpoint:
         """Writes the state atomically."""
         write_tensors(path, "checkpoint", self._flat(), {"run": self.run, "history": self.history})
 
-    def resume(self, path: Path) -> None:
-        """Takes over the state in ``path``, if this same run wrote it."""
+    def resume(self, path: Path, epochs: int) -> None:
+        """Takes over the state in ``path``, if this same run wrote it within ``epochs``."""
         if path.exists():
             saved, about = read_tensors(path, "checkpoint")
-            if about["run"] == self.run:
+            if about["run"] == self.run and len(about["history"]) <= epochs:
                 self.history = about["history"]
                 for name, value in self._flat().items():
                     value.detach().copy_(saved[name])

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
@@ -27,7 +28,7 @@ SNAPSHOTS_PER_EPOCH = 4
 
 
 def train(
-    kg: KnowledgeGraph,
+    kg: KnowledgeGraph | Data,
     recipe: str | Recipe = "default",
     *,
     seed: int = 0,
@@ -48,6 +49,7 @@ def train(
         progress: Whether to show a bar.
         settings: Fields of the recipe to change, such as ``epochs=10`` or ``architecture="rotate"``.
     """
+    kg = KnowledgeGraph.of(kg)
     recipe = make_recipe(recipe, kg, **settings)
     progress, interrupted = progress and distributed.rank() == 0, False
     with torch.random.fork_rng([kg.device] if kg.device.type == "cuda" else []):
@@ -70,6 +72,8 @@ def train(
 
 def calibrate(model: KGEModel, kg: KnowledgeGraph, seed: int = 0) -> None:
     """Fits the calibration of :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in a trained model's record."""
+    if model.record is None:
+        raise InputError("this model is not from train(); use CalibratedCQD(model, observed).fit(kg)")
     model.record.check(kg)
     with evaluating(model):
         model.record.calibration = fit_calibration(model, kg.train, kg.val, kg.device, seed).cpu().state_dict()
@@ -110,7 +114,7 @@ class Trainer:
     def run(self, epochs: int, checkpoint: Path | None = None, progress: bool = False) -> None:
         """Trains until it has done this many epochs in all, or the patience runs out."""
         if checkpoint is not None:
-            self.state.resume(checkpoint)
+            self.state.resume(checkpoint, epochs)
         history = self.state.history
         for epoch in track(range(len(history), epochs), "Training", progress):
             scores = [row["val_mrr"] for row in history]

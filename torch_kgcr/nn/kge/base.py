@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Embedding, Module
 
 from torch_kgcr.errors import require_positive
-from torch_kgcr.nn.kge.scorer import Scorer
+from torch_kgcr.nn.kge.scorer import Scorer, inner_products
 
 
 class KGEModel(Module, Scorer):
@@ -58,7 +58,7 @@ class KGEModel(Module, Scorer):
 
     def compare(self, queries: Tensor, targets: Tensor) -> Tensor:
         """``[B, N]``: the score of each target for each query vector."""
-        return queries @ targets.T
+        return inner_products(queries, targets)
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
         """``[B, num_nodes]``: the score of every tail or, if ``candidates`` are given, of those."""
@@ -79,3 +79,8 @@ class KGEModel(Module, Scorer):
     def __repr__(self) -> str:
         sizes = f"{self.num_nodes}, num_relations={self.num_relations}, hidden_channels={self.hidden_channels}"
         return f"{type(self).__name__}({sizes})"
+
+
+def record_of(model: Any) -> Any:
+    """The record that training left on one of our models, or ``None``."""
+    return model.record if isinstance(model, KGEModel) else None

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn import Embedding, Parameter
 from torch_geometric.data import Data
 
-from torch_kgcr.graph.edges import check_triples, triples_of, with_inverses
-from torch_kgcr.graph.sparse import expand, offsets
+from torch_kgcr.graph.index import RelationIndex, TripleIndex
+from torch_kgcr.graph.sparse import expand
 from torch_kgcr.nn.kge.rotate import RotatE
 
 
@@ -28,10 +28,7 @@ class CIBLE(RotatE):
     """
 
     view = "prototype"
-    starts: Tensor
-    heads: Tensor
-    tails: Tensor
-    shares: Tensor
+    margin: Tensor
 
     def __init__(
         self,
@@ -45,15 +42,8 @@ class CIBLE(RotatE):
         margin: float = 8.0,
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels, init_scale, dropout)
-        self.margin = margin
-        triples = triples_of(train)
-        check_triples(triples, num_nodes, num_relations)
-        triples = with_inverses(triples, num_relations)
-        head, rel, tail = triples[:, triples[1].argsort(stable=True)]
-        _, group, size = (rel * num_nodes + tail).unique(return_inverse=True, return_counts=True)
-        starts = offsets(torch.bincount(rel, minlength=2 * num_relations))
-        for name, value in {"starts": starts, "heads": head, "tails": tail, "shares": 1 / size[group]}.items():
-            self.register_buffer(name, value, persistent=False)
+        self.register_buffer("margin", torch.tensor(float(margin)))
+        self.links = RelationIndex(TripleIndex(train, num_relations=num_relations))
 
     def _build(self, width: int) -> None:
         super()._build(width)
@@ -77,12 +67,12 @@ class CIBLE(RotatE):
         return (self.margin - squared.clamp(min=1e-12).sqrt()).relu()
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
-        row, link = expand(self.starts[rel_type], self.starts.diff()[rel_type])  # Every link of each row's relation.
-        prototype = self.heads[link]
+        row, link = expand(*self.links.span(rel_type))  # Every link of each row's relation.
+        prototype = self.links.heads[link]
         squared = self._squared_distances(head_index, rel_type).flatten().gather(0, row * self.num_nodes + prototype)
-        votes = self._closeness(squared) * (self.shares[link] * (prototype != head_index[row]))
+        votes = self._closeness(squared) * ((prototype != head_index[row]) / self.links.fan_in[link])
         means = votes.new_zeros(len(head_index) * self.num_nodes)
-        means = means.scatter_add_(0, row * self.num_nodes + self.tails[link], votes).view(-1, self.num_nodes)
+        means = means.scatter_add_(0, row * self.num_nodes + self.links.tails[link], votes).view(-1, self.num_nodes)
         means = means if candidates is None else means.index_select(1, candidates)
         return super().score_tails(head_index, rel_type, candidates) + self.beta * means
 

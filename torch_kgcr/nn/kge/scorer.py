@@ -11,6 +11,7 @@ from torch.nn import Module
 from torch_kgcr.errors import InputError
 
 Factors = tuple[Tensor, Tensor, Tensor]
+_HAS_ONEDNN = hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 class Scorer(ABC):
@@ -65,6 +66,15 @@ def as_real(vectors: Tensor) -> Tensor:
 def as_complex(vectors: Tensor) -> Tensor:
     """The inverse of :func:`as_real`."""
     return torch.view_as_complex(vectors.unflatten(-1, (-1, 2)))
+
+
+def inner_products(points: Tensor, targets: Tensor) -> Tensor:
+    """``points @ targets.T``. Without gradients on a CPU it goes through oneDNN: on AMD, MKL is a third slower."""
+    plain = points.is_cpu and points.dtype == targets.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    gradient = torch.is_grad_enabled() and (points.requires_grad or targets.requires_grad)
+    if plain and not gradient and _HAS_ONEDNN and len(points) >= 64:
+        return torch.ops.mkldnn._linear_pointwise(points.detach(), targets.detach(), None, "none", [], "")
+    return points @ targets.T
 
 
 def negative_distances(points: Tensor, targets: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import TripleIndex, to_data, triples_of
-from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.graph.edges import check_triples, sizes_of
 from torch_kgcr.nn.kge.adapt import scorer_for
 from torch_kgcr.nn.kge.scorer import Scorer, as_real
 from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, SharedNeighbors
@@ -77,6 +77,7 @@ class CompilE(Module):
         if len(head_index) == 0 or self.links.num_edges == 0:
             return 0 * as_real(scorer.factors(*facts)[0]).sum()
         if not self.samplers:  # Built on first use, when the model can tell where the inverse relations start.
+            check_triples(facts, scorer.num_nodes, 2 * scorer.num_relations)
             self._build(scorer.num_relations)
         self.samplers.to(facts.device)
         if self.max_facts is not None and len(head_index) > self.max_facts:

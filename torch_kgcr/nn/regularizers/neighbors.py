@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import random_below
+from torch_kgcr.graph.sparse import random_below, repeats_in_row
 
 
 class Neighborhood(NamedTuple):
@@ -86,8 +86,7 @@ class ConnectedNeighbors(Module):
             start, count = self.index.links_of(other)
             other = self.index.tails[(start + random_below(count)).clamp_(max=len(self.index.tails) - 1)]
             mask = mask & (count > 0)
-        repeated = (other[:, :, None] == other[:, None, :]).tril(-1).any(2)
-        mask = mask & ~repeated & (other != head) & (self.index.span(other, rel)[1] > 0)
+        mask = mask & ~repeats_in_row(other) & (other != head) & (self.index.span(other, rel)[1] > 0)
         return _first(facts, [other, None, None], mask, size)
 
 

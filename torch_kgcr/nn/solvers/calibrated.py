@@ -15,12 +15,13 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.sparse import expand, offsets, unrolled
 from torch_kgcr.memory import chunks
+from torch_kgcr.nn.kge.base import record_of
 from torch_kgcr.nn.kge.scorer import evaluating
 from torch_kgcr.nn.solvers.base import Solver
 from torch_kgcr.nn.solvers.beam import Beam, tiles
 from torch_kgcr.nn.solvers.calibration import Calibration, GraphStatistics
 from torch_kgcr.nn.solvers.calibration_fit import fit_calibration
-from torch_kgcr.nn.solvers.fuzzy import Hop
+from torch_kgcr.nn.solvers.fuzzy import UNDER_ONE, Hop
 
 ADAPTER = (
     "observed_weight",
@@ -75,7 +76,7 @@ class CalibratedCQD(Solver):
         self.statistics = GraphStatistics(self.observed)
         if calibration is None:
             calibration = Calibration(self.num_relations)
-            if saved := getattr(getattr(model, "record", None), "calibration", None):
+            if saved := getattr(record_of(model), "calibration", None):
                 calibration.load_state_dict(saved)
         self.calibration = calibration.to(self.observed.device)
         self.adapters = {name: torch.as_tensor(value) for name, value in (adapters or {}).items()}
@@ -151,7 +152,7 @@ class CalibratedCQD(Solver):
             if isinstance(source, Beam):
                 tail, value, fan_out = index.tails[link], source.value[query], spans[1][query].log()
             else:
-                tail, fan_out = statistics.tails.index_select(0, link), statistics.fan_out.index_select(0, link)
+                tail, fan_out = statistics.tails.index_select(0, link), statistics.fan_out.index_select(0, link).log()
                 value = source.view(-1).index_select(0, query * self.num_nodes + statistics.heads.index_select(0, link))
             bias = (
                 knobs["observed_degree"] * statistics.degree.index_select(0, tail) - knobs["observed_fan_out"] * fan_out
@@ -174,7 +175,7 @@ class CalibratedCQD(Solver):
 
 
 def _evidence(truth: Tensor) -> Tensor:
-    return -torch.log1p(-truth.clamp(max=1 - 2**-24))
+    return -torch.log1p(-truth.clamp(max=UNDER_ONE))
 
 
 def _power(values: Tensor, log_exponent: Tensor, log_factor: Tensor | float) -> Tensor:

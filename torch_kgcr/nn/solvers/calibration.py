@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, offsets
+from torch_kgcr.graph.index import RelationIndex, TripleIndex
+from torch_kgcr.graph.sparse import expand
 
 ROW_FEATURES = ("1", "logsumexp", "unobserved logsumexp", "log observed tails", "no observed tail", "log head degree")
 TAIL_FEATURES = ("log tail degree", "log frequency under the relation", "never under the relation")
@@ -37,33 +37,15 @@ class LinkFeatures(NamedTuple):
     joined: tuple[Tensor, Tensor]
 
 
-class GraphStatistics(Module):
+class GraphStatistics(RelationIndex):
     """The observed links by relation, and the counts that calibration takes from them."""
 
     degree: Tensor
-    starts: Tensor
-    heads: Tensor
-    tails: Tensor
-    fan_out: Tensor
 
     def __init__(self, index: TripleIndex) -> None:
-        super().__init__()
+        super().__init__(index)
         self.index = index
-        head, rel, tail = index.triples()
-        order = rel.argsort(stable=True)
-        buffers = {
-            "degree": torch.bincount(head, minlength=index.num_nodes).log1p(),
-            "starts": offsets(torch.bincount(rel, minlength=2 * index.num_relations)),
-            "heads": head[order],
-            "tails": tail[order],
-            "fan_out": index.offsets.diff().log().repeat_interleave(index.offsets.diff())[order],
-        }
-        for name, value in buffers.items():
-            self.register_buffer(name, value, persistent=False)
-
-    def span(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each relation's links start in ``heads`` and ``tails``, and how many it has."""
-        return self.starts[rel_type], self.starts[rel_type + 1] - self.starts[rel_type]
+        self.register_buffer("degree", torch.bincount(index.tails, minlength=index.num_nodes).log1p(), persistent=False)
 
     def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch_kgcr.nn.solvers.base import Solver
 
 T_NORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"product": torch.mul, "min": torch.minimum}
-_UNDER_ONE = 1 - 2**-24
+UNDER_ONE = 1 - 2**-24
 
 
 class Hop(NamedTuple):
@@ -70,7 +70,7 @@ class FuzzyAlgebra:
         if self.solver.t_norm == "min":
             return high
         # Written so that rounding neither takes the result under a branch nor makes an uncertain one certain.
-        return torch.addcmul(high, torch.minimum(left, right), 1 - high).clamp(max=_UNDER_ONE).maximum(high)
+        return torch.addcmul(high, torch.minimum(left, right), 1 - high).clamp(max=UNDER_ONE).maximum(high)
 
     def subtract(self, kept: Tensor | Beam, negated: Tensor | Beam) -> Tensor | Beam:
         return self.t_norm(self.dense(kept), self.solver.negate(self.dense(negated)))

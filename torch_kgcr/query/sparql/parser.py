@@ -114,6 +114,8 @@ class _Reader:
                 f"{text[error.loc : error.loc + 30]!r}; a query looks like SELECT ?x WHERE {{ :head :relation ?x }}, "
                 'and a name with spaces like "New York" or :New%20York'
             ) from None
+        except ValueError as error:
+            raise InputError(f"cannot parse the SPARQL: {error}") from None
         except RecursionError:
             raise InputError("the query is too long or too deeply nested to parse, which is the limit") from None
         for declaration in prologue:
