@@ -14,6 +14,7 @@ import torch
 
 import torch_kgcr as kgcr
 from torch_kgcr.atomic import atomic
+from torch_kgcr.nn.kge.scorer import inner_products
 
 OUT = Path(__file__).parent / "out"
 
@@ -50,6 +51,14 @@ def timed(function, repeats=1):
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
     return result, min(seconds)
+
+
+@torch.no_grad()
+def matmul_seconds(table):
+    """The bare float32 matmul's time for one row against a table, by torch.mm or by oneDNN, whichever is faster."""
+    vectors, out = table.new_empty(256, table.shape[1]).normal_(), table.new_empty(256, len(table))
+    ways = (lambda: torch.mm(vectors, table.T, out=out), lambda: inner_products(vectors, table))
+    return min(timed(lambda way=way: [way().shape for _ in range(20)], repeats=2)[1] for way in ways) / (20 * 256)
 
 
 def peak_gigabytes():

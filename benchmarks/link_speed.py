@@ -3,7 +3,7 @@
 import logging
 
 import torch
-from common import graph, options, show, timed
+from common import graph, matmul_seconds, options, show, timed
 from pykeen import evaluation, models, regularizers, training, triples
 from torch_geometric.nn import kge
 
@@ -45,25 +45,15 @@ def evaluation_rows():
             peer, larger, batch_size=batch_size, additional_filter_triples=known, use_tqdm=False
         )
 
-    def matmul(rows):
-        vectors, out = (
-            torch.randn(512, 2 * args.rank, device=args.device),
-            torch.empty(512, kg.num_nodes, device=args.device),
-        )
-        return (
-            timed(lambda: [torch.mm(vectors, model.node_emb.weight.T, out=out) for _ in range(rows // 512)], 2)[1]
-            * rows
-            / (rows // 512 * 512)
-        )
-
+    per_row = matmul_seconds(model.node_emb.weight)
     distinct = len(kgcr.TripleIndex(kg.test).keys)
     seconds = {
         "torch-kgcr": ours,
         "PyG test": timed(lambda: pyg.test(*sample, batch_size=20_000, log=False))[1] / args.sample,
         "PyKEEN evaluator": min(timed(lambda size=size: pykeen_evaluation(size))[1] for size in (32, 256))
         / (2 * len(larger)),
-        "matmul, one row a triple": matmul(ranked) / ranked,
-        "matmul, distinct rows": matmul(distinct) / ranked,
+        "matmul, one row a triple": per_row,
+        "matmul, distinct rows": per_row * distinct / ranked,
     }
     return [{"method": name, "ms": 1000 * value, "times ours": value / ours} for name, value in seconds.items()]
 

@@ -15,7 +15,7 @@ OPTIMIZERS = {
     "DistMult": lambda parameters: torch.optim.Adam(parameters, lr=0.01, weight_decay=1e-6),
 }
 
-args = options(__doc__, graphs=["umls", "kinships", "umls-rnnlogic", "kinship-rnnlogic"], seeds=3, epochs=100)
+args = options(__doc__, graphs=["umls", "kinships", "umls-rnnlogic", "kinship-rnnlogic"], seeds=3, epochs=60)
 
 
 def run(kg, name, regularizer, seed):

@@ -1,7 +1,9 @@
 """CQD-Hybrid against one query at a time and against the bare matmul, and long paths on NELL995."""
 
+from functools import partial
+
 import torch
-from common import graph, options, peak_gigabytes, predictor, show, timed, trained
+from common import graph, matmul_seconds, options, peak_gigabytes, predictor, show, timed, trained
 from plain import PlainHybrid
 
 import torch_kgcr as kgcr
@@ -9,7 +11,7 @@ from torch_kgcr.nn import QTO, CalibratedCQD, ComplEx, CQDHybrid
 
 TYPES = ["2p", "3p", "2i", "pi", "ip"]
 
-args = options(__doc__, queries=2000, parts=["hops", "plain", "matmul"])
+args = options(__doc__, queries=5000, parts=["hops", "plain", "matmul"])
 torch.set_grad_enabled(False)
 
 
@@ -22,40 +24,43 @@ def published(kg, count):
 
 
 def plain_rows():
+    """All 25,000 queries. The plain version's time does not depend on their number, so it answers every 20th."""
     kg = graph(args, "fb15k-237")
     with torch.enable_grad():
         model, _ = predictor("fb15k-237", kg)
-    queries, plain = published(kg, args.queries), PlainHybrid(model, kg.observed("test"), 64)
-    solvers = {beam: CQDHybrid(model, kg.observed("test"), beam) for beam in (64, 16, 4, 1)}
-    seconds, scores, differ = dict.fromkeys(["plain", *solvers], 0.0), {}, 0
-    mrr = dict.fromkeys(seconds, 0.0)
-    for kind in TYPES:
-        part = queries.select([kind])
-        for name, solver in {"plain": plain, **solvers}.items():
-            scores[name], took = timed(lambda solver=solver, part=part: solver(part))
-            seconds[name] += took
-            mrr[name] += kgcr.evaluate_queries(scores[name], part, kg).mean("all") / len(TYPES)
-        differ += int((~torch.isclose(scores["plain"], scores[64], rtol=1e-3, atol=1e-9)).any(1).sum())
-    print(f"{differ} of {len(queries)} queries have any score that differs by over 0.1% at beam 64")
-    return [
-        {"beam": name, "s": value, "speed-up": seconds["plain"] / value, "MRR": mrr[name]}
-        for name, value in seconds.items()
-    ]
+    queries, observed = published(kg, args.queries), kg.observed("test")
+    plain, plain_seconds, differ = PlainHybrid(model, observed, 64), 0.0, 0
+    rows = [{"beam": beam, "max_known": known, "s": 0.0, "MRR": 0.0} for beam, known in ((64, 512), (16, 16), (4, 4))]
+    for part in (queries.select([kind]) for kind in TYPES):
+        expected, seconds = timed(lambda part=part: plain(part[::20]))
+        plain_seconds += seconds * len(part) / len(expected)
+        for row in rows:
+            solver = CQDHybrid(model, observed, row["beam"], max_known=row["max_known"])
+            scores, seconds = timed(lambda solver=solver, part=part: solver(part))
+            row["s"] += seconds
+            row["MRR"] += kgcr.evaluate_queries(scores, part, kg).mean("all") / len(TYPES)
+            if row is rows[0]:
+                differ += int((~torch.isclose(expected, scores[::20], rtol=1e-3, atol=1e-9)).any(1).sum())
+    print(f"Plain at beam 64: {plain_seconds:.0f} s. {differ} of its queries have a score that differs by over 0.1%.")
+    return [row | {"speed-up": plain_seconds / row["s"]} for row in rows]
 
 
 def matmul_rows():
     kg = graph(args, "fb15k-237")
     with torch.enable_grad():
         model, _ = trained("fb15k-237-hour", kg, hidden_channels=500, epochs=2)
-    vectors, out = torch.randn(512, 1000, device=args.device), torch.empty(512, kg.num_nodes, device=args.device)
-    per_row = timed(lambda: [torch.mm(vectors, model.node_emb.weight.T, out=out) for _ in range(10)], 2)[1] / 5120
+    per_row = matmul_seconds(model.node_emb.weight)
     rows = []
-    for kind, count in ((CQDHybrid, args.queries // 8), (CalibratedCQD, args.queries // 8), (QTO, args.queries // 100)):
+    for kind, count in (
+        (CQDHybrid, args.queries // 50),
+        (CalibratedCQD, args.queries // 50),
+        (partial(QTO, beam=256), args.queries // 200),
+    ):
         solver, queries = kind(model, kg.observed("test")), published(kg, count)
         _, seconds = timed(lambda solver=solver, queries=queries: solver(queries))
         rows.append(
             {
-                "solver": kind.__name__,
+                "solver": type(solver).__name__,
                 "queries": len(queries),
                 "rows": solver.rows_scored,
                 "s": seconds,

@@ -62,7 +62,7 @@ class Recipe:
     modes: tuple[str, ...] = MODES
     neighbors: int = 10
     skip_from: int | None = 30
-    max_facts: int | None = 256
+    max_facts: int | None = 128
     warmup: int = 0
     relation_weight: float = 0.0
     frequency_weight: float = 0.0

@@ -48,11 +48,11 @@ class CompilE(Module):
     def __init__(
         self,
         train: Data,
-        weight: float = 0.1,
+        weight: float = 0.06,
         modes: str | Sequence[str] = MODES,
         neighbors: int = 10,
         skip_from: int | None = 30,
-        max_facts: int | None = 256,
+        max_facts: int | None = 128,
         *,
         num_relations: int | None = None,
     ) -> None:
