@@ -87,7 +87,8 @@ def epoch_rows():
 
 
 def compile_rows():
-    recipes = {name: make_recipe(name, kg, hidden_channels=args.rank) for name in ("n3", "compile-n")}
+    """The recipes as they are, at rank 200 with sampled negatives."""
+    recipes = {name: make_recipe(name, kg) for name in ("n3", "compile-n")}
     recipes["compile-n, connected"] = recipes["compile-n"].changed(modes="connected")
     seconds = {name: epoch_seconds(recipe) for name, recipe in recipes.items()}
     return [{"recipe": name, "s": value, "times n3": value / seconds["n3"]} for name, value in seconds.items()]
@@ -95,6 +96,6 @@ def compile_rows():
 
 for part in args.parts:
     show(
-        f"{part}, rank {args.rank}",
+        part,
         {"evaluation": evaluation_rows, "epoch": epoch_rows, "compile": compile_rows}[part](),
     )

@@ -20,6 +20,10 @@ pd.DataFrame(
 ).to_csv(path, index=False)
 seconds = {
     "pandas.read_csv": timed(lambda: len(pd.read_csv(path)), repeats=2)[1],
+    "pandas.read_csv, dtype=str": timed(lambda: len(pd.read_csv(path, dtype=str)))[1],
+    "pandas.read_csv, then factorize": timed(lambda: pd.factorize(pd.concat(c for _, c in pd.read_csv(path).items())))[
+        1
+    ],
     "read_graph, numbered, deduplicated and split": timed(lambda: kgcr.read_graph(path).num_nodes, repeats=2)[1],
 }
 path.unlink()

@@ -4,6 +4,8 @@ Every setting is chosen on validation queries of the same kind as the test ones.
 a query from the third hop on, so by default it scores the rows of 256 entities a variable.
 """
 
+from functools import cache
+
 import torch
 from common import OUT, graph, options, predictor, remembered, show, timed
 
@@ -70,13 +72,17 @@ def scored(solver, test, kg):
 
 
 def measure(name, kind):
-    kg = graph(args, name)
-    model, _ = predictor(name, kg)
-    calibrate(model, kg)
-    val, test = query_sets(name, kg, kind)
     objective = "balanced" if kind == "balanced" else "all"
 
+    @cache
+    def inputs():
+        kg = graph(args, name)
+        model, _ = predictor(name, kg)
+        calibrate(model, kg)
+        return kg, model, *query_sets(name, kg, kind)
+
     def one(solver):
+        kg, model, val, test = inputs()
         fixed = {"beam": args.qto_beam or None} if solver == "qto" else {}
         (settings, mrr), tuning = timed(
             lambda: tune_solver(
@@ -95,7 +101,9 @@ def measure(name, kind):
         print(name, kind, solver, f"validation {mrr:.3f}, tuning {tuning:.0f} s, test {seconds:.0f} s", flush=True)
         return {"settings": settings, "val": mrr, "strata": strata, "seconds": seconds}
 
-    def ablated(**changes):
+    def ablated(fitted):
+        kg, model, _, test = inputs()
+        changes = {} if fitted else {"calibration": Calibration(kg.num_relations)}
         settings = results["calibrated"]["settings"] | {"adapters": {}} | changes
         return {"strata": scored(make_solver("calibrated", model, kg.observed("test"), **settings), test, kg)}
 
@@ -104,10 +112,8 @@ def measure(name, kind):
         for solver in [*BASELINES, "calibrated"]
     }
     if kind == "balanced":
-        results["no adapters"] = remembered(f"solvers-{name}-no-adapters", ablated)
-        results["nor calibration"] = remembered(
-            f"solvers-{name}-unfitted", lambda: ablated(calibration=Calibration(kg.num_relations))
-        )
+        results["no adapters"] = remembered(f"solvers-{name}-no-adapters", lambda: ablated(True))
+        results["nor calibration"] = remembered(f"solvers-{name}-unfitted", lambda: ablated(False))
     return results
 
 
@@ -135,8 +141,6 @@ def tables(title, results, kind):
     wanted = {name: lambda s, name=name: s["type"] == name and total(s) for name in types} | {"mean": total}
     if kind == "balanced":
         wanted |= {"one link": lambda s: s["label"] == "1p", "full inference": lambda s: s["full"]}
-    else:
-        wanted["2u with a tree"] = lambda s: (s["type"], s["label"]) == ("2u", "2u")
     wanted["1p to ip"] = lambda s: total(s) and s["type"] in ("1p", "2p", "3p", "2i", "3i", "pi", "ip")
     rows = []
     for label, chosen in wanted.items():

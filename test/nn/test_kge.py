@@ -5,6 +5,7 @@ from torch_geometric.nn import kge
 
 from torch_kgcr import InputError, as_scorer, evaluate_links, read_graph
 from torch_kgcr.nn import CIBLE, CP, ComplEx, DistMult, RotatE, TransE
+from torch_kgcr.nn.kge.scorer import inner_products
 
 N, R = 5, 2
 HEAD, REL, TAIL = torch.cartesian_prod(torch.arange(N), torch.arange(2 * R), torch.arange(N)).T
@@ -92,8 +93,8 @@ def test_an_unsuitable_model_is_refused():
         as_scorer(torch.nn.Linear(2, 2))
 
 
-def test_scores_without_gradients_are_the_same():
-    model = ComplEx(N, R, 4, init_scale=1.0)
-    with torch.no_grad():
-        fast = model.score_tails(HEAD, REL)
-    torch.testing.assert_close(fast, model.score_tails(HEAD, REL))
+def test_the_fast_matmul_has_the_plain_ones_values_and_gradients():
+    inputs, weights = [torch.randn(size, 8, requires_grad=True) for size in (64, 4096)], torch.randn(64, 4096)
+    fast, plain = inner_products(*inputs), inputs[0] @ inputs[1].T
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(scores, inputs, weights) for scores in (fast, plain)))

@@ -55,7 +55,7 @@ def _as_text(column: pd.Series) -> np.ndarray:
 
 
 def _categorical(column: pd.Series) -> pd.Categorical:
-    codes, values = pd.factorize(column.to_numpy())
+    codes, values = pd.factorize(column)
     return pd.Categorical.from_codes(codes, pd.Index(values, dtype=str), validate=False)
 
 
@@ -112,19 +112,26 @@ def _read_delimited(path: Path, options: Format) -> pd.DataFrame:
     dialect = _dialect(lines, str(path), options)
     rows = list(csv.reader(lines, **dialect))
     layout = find_layout(rows, str(path), options)
-    try:
+
+    def read(as_text: list[int]) -> pd.DataFrame:
         with opened(path) as stream:
-            cells = pd.read_csv(
+            return pd.read_csv(
                 stream,
                 encoding="utf-8-sig",
                 header=None,
                 names=range(max(layout.width, *map(len, rows)) + 1),
-                dtype=object,  # As categories, "007" would become 7.
+                dtype=dict.fromkeys(as_text, str) or None,
                 na_filter=False,
                 skip_blank_lines=False,
                 low_memory=False,
                 **dialect,
             )
+
+    try:
+        # pandas reads text several times faster when it is not told to. Only a column of numbers has to be told.
+        cells = read([])
+        if numbers := [i for i in cells if not pd.api.types.is_string_dtype(cells[i])]:
+            cells = read(numbers)
     except pd.errors.ParserError as error:
         if match := re.search(r"line (\d+), saw (\d+)", str(error)):
             raise _too_wide(f"{path}, line {match[1]}", layout.width) from error

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -69,12 +70,23 @@ def as_complex(vectors: Tensor) -> Tensor:
 
 
 def inner_products(points: Tensor, targets: Tensor) -> Tensor:
-    """``points @ targets.T``. Without gradients on a CPU it goes through oneDNN: on AMD, MKL is a third slower."""
+    """``points @ targets.T``. On a CPU it goes through oneDNN: on AMD, MKL is a third slower at this shape."""
     plain = points.is_cpu and points.dtype == targets.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    gradient = torch.is_grad_enabled() and (points.requires_grad or targets.requires_grad)
-    if plain and not gradient and _HAS_ONEDNN and len(points) >= 64:
-        return torch.ops.mkldnn._linear_pointwise(points.detach(), targets.detach(), None, "none", [], "")
+    if plain and _HAS_ONEDNN and len(points) >= 64 and len(targets) >= 4096:
+        return _InnerProducts.apply(points, targets)
     return points @ targets.T
+
+
+class _InnerProducts(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, targets: Tensor) -> Tensor:
+        ctx.save_for_backward(points, targets)
+        return torch.ops.mkldnn._linear_pointwise(points, targets, None, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        points, targets = ctx.saved_tensors
+        return grad @ targets if ctx.needs_input_grad[0] else None, grad.T @ points if ctx.needs_input_grad[1] else None
 
 
 def negative_distances(points: Tensor, targets: Tensor) -> Tensor:
