@@ -84,8 +84,9 @@ class PlainHybrid:
         else:
             source = self.values(node.source)
             certain = [(entity, 1.0) for entity in (source == 1).nonzero()[:, 0].tolist()]
-            top = source.masked_fill(source == 1, 0).topk(self.beam)
-            best = list(zip(top.indices.tolist(), top.values.tolist(), strict=True))
+            rest = source.masked_fill(source == 1, 0)
+            near = (rest >= rest.topk(self.beam).values[-1]).nonzero()[:, 0]
+            best = sorted(zip(near.tolist(), rest[near].tolist(), strict=True), key=lambda pair: -pair[1])[: self.beam]
             scored, followed = best + certain[:512], best + certain
         heads, weights = (torch.tensor(column, device=self.device) for column in zip(*scored, strict=True))
         rel_type = torch.full_like(heads, node.relation + node.inverse * self.model.num_relations)

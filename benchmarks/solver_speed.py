@@ -30,7 +30,7 @@ def plain_rows():
         model, _ = predictor("fb15k-237", kg)
     queries, observed = published(kg, args.queries), kg.observed("test")
     plain, plain_seconds, differ = PlainHybrid(model, observed, 64), 0.0, 0
-    rows = [{"beam": beam, "max_known": known, "s": 0.0, "MRR": 0.0} for beam, known in ((64, 512), (16, 16), (4, 4))]
+    rows = [{"beam": beam, "max_known": known, "s": 0.0, "MRR": 0.0} for beam, known in ((64, 512), (8, 8), (2, 2))]
     for part in (queries.select([kind]) for kind in TYPES):
         expected, seconds = timed(lambda part=part: plain(part[::20]))
         plain_seconds += seconds * len(part) / len(expected)

@@ -27,6 +27,7 @@ args = options(
     test_queries=50,
     grid_queries=30,
     adapter_steps=40,
+    full_weight=1.0,
     qto_beam=256,
 )
 
@@ -81,7 +82,7 @@ def measure(name, kind):
         calibrate(model, kg)
         return kg, model, *query_sets(name, kg, kind)
 
-    def one(solver):
+    def one(solver, **changes):
         kg, model, val, test = inputs()
         fixed = {"beam": args.qto_beam or None} if solver == "qto" else {}
         (settings, mrr), tuning = timed(
@@ -94,6 +95,7 @@ def measure(name, kind):
                 grid_queries=args.grid_queries,
                 adapter_steps=args.adapter_steps * (kind == "balanced"),
                 **fixed,
+                **changes,
             )
         )
         settings |= fixed
@@ -114,6 +116,10 @@ def measure(name, kind):
     if kind == "balanced":
         results["no adapters"] = remembered(f"solvers-{name}-no-adapters", lambda: ablated(True))
         results["nor calibration"] = remembered(f"solvers-{name}-unfitted", lambda: ablated(False))
+        if args.full_weight != 1:
+            results["full inference weighted"] = remembered(
+                f"solvers-{name}-weighted", lambda: one("calibrated", full_weight=args.full_weight)
+            )
     return results
 
 

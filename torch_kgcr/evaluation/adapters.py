@@ -15,6 +15,7 @@ from torch_kgcr.nn import CalibratedCQD
 from torch_kgcr.nn.kge.scorer import evaluating
 from torch_kgcr.nn.solvers.calibrated import ADAPTER
 from torch_kgcr.progress import track
+from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
@@ -24,27 +25,34 @@ TRAINING_BEAM = 16
 RIVALS = 256
 
 
-def pair_weights(audit: Audit, objective: str) -> Tensor:
-    """A weight for each pair, under which reciprocal ranks sum to the mean over types of the ``objective`` row."""
+def pair_weights(audit: Audit, objective: str, full_weight: float = 1.0) -> Tensor:
+    """A weight for each pair, under which reciprocal ranks sum to the mean over types of the ``objective`` row.
+
+    Full-inference pairs count ``full_weight`` times.
+    """
     if objective not in ("balanced", "all"):
         raise unknown("objective", objective, ["balanced", "all"])
     weights = torch.zeros(len(audit), dtype=torch.float64, device=audit.query.device)
-    for _, groups in audit.groups():
+    for batch, groups in audit.groups():
         strata = [pairs for residual, pairs in groups.items() if objective == "all" or residual.name not in NOT_STRATA]
         for pairs in [torch.cat(strata)] if objective == "all" and strata else strata:
             _, slot, count = audit.query[pairs].unique(return_inverse=True, return_counts=True)
             weights[pairs] = 1 / (count[slot].double() * len(count) * (1 if objective == "all" else len(strata)))
+        for residual, pairs in groups.items():
+            if residual.links == len(positive_hops(batch.shape)) > 1:
+                weights[pairs] *= full_weight
     return weights / weights.sum()
 
 
 def learn_adapters(
-    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], objective: str, steps: int, seed: int, progress: bool
+    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], weights: Tensor, steps: int, seed: int, progress: bool
 ) -> None:
     """Gives the solver an adapter for each query type where one beats none on queries that it has not seen.
 
     ``orders`` has the shuffled positions of each type's queries. The first ones are held out.
+    ``weights`` are the :func:`pair_weights` of the objective.
     """
-    weights, generator = pair_weights(ranker.audit, objective).float(), torch.Generator().manual_seed(seed)
+    weights, generator = weights.float(), torch.Generator().manual_seed(seed)
     for batch, order in track(
         list(zip(ranker.audit.queries.batches, orders, strict=True)), "Learning adapters", progress
     ):

@@ -33,6 +33,7 @@ def tune_solver(
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     objective: str = "balanced",
+    full_weight: float = 1.0,
     grid_queries: int = 100,
     adapter_steps: int = 40,
     seed: int = 0,
@@ -50,6 +51,7 @@ def tune_solver(
         queries: Validation queries, from ``sample_queries(kg, split="val")``.
         grid: The values to try for each setting. By default beam, t-norm and normalisation, where the solver has them.
         objective: The row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
+        full_weight: How many times full-inference pairs count in it.
         grid_queries: The search, and the MRR that is returned, use this many queries of each type.
         adapter_steps: The gradient steps of each adapter. With 0, none is learned.
         seed: Decides which, and the adapters' batches.
@@ -67,7 +69,7 @@ def tune_solver(
     generator = torch.Generator().manual_seed(seed)
     shuffled = [batch.position[torch.randperm(len(batch), generator=generator)] for batch in queries.batches]
     ranker = Ranker(index, audit_on(index, queries[torch.cat([part[:grid_queries] for part in shuffled])]))
-    weights = pair_weights(ranker.audit, objective).cpu()
+    weights = pair_weights(ranker.audit, objective, full_weight).cpu()
     solver = SOLVERS[name](model, kg.train, **fixed)  # type: ignore[call-arg]
     grid = {key: values for key, values in (GRIDS[name] if grid is None else grid).items() if key not in fixed}
     for key, values in grid.items():
@@ -88,8 +90,9 @@ def tune_solver(
             setattr(solver, key, before)
     settings = {key: getattr(solver, key) for key in grid}
     if isinstance(solver, CalibratedCQD) and adapter_steps:
+        whole = Ranker(index, audit_on(index, queries))
         learn_adapters(
-            solver, Ranker(index, audit_on(index, queries)), shuffled, objective, adapter_steps, seed, progress
+            solver, whole, shuffled, pair_weights(whole.audit, objective, full_weight), adapter_steps, seed, progress
         )
         settings["adapters"], best = {kind: value.tolist() for kind, value in solver.adapters.items()}, mrr()
     return settings, best

@@ -40,6 +40,8 @@ class Solver(Module, ABC):
         rows_scored: How many rows the model has scored so far.
     """
 
+    buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
+
     def __init__(self, model: Any, observed: Data | None, t_norm: str, num_relations: int | None) -> None:
         super().__init__()
         if t_norm not in T_NORMS:
@@ -80,7 +82,7 @@ class Solver(Module, ABC):
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         """How many of these queries fit the memory budget together."""
-        return fitting(4 * self.num_nodes * (5 + len(batch.anchors.T).bit_length()))
+        return fitting(4 * self.num_nodes * (self.buffers_per_hop + len(batch.anchors.T).bit_length()))
 
     @torch.no_grad()
     def explain(self, query: Queries, answers: Iterable[int] | Tensor) -> list[list[Link]]:
@@ -109,7 +111,7 @@ class Solver(Module, ABC):
     @property
     def tile_height(self) -> int:
         """How many rows are scored in one matmul."""
-        return tile_rows(self.num_nodes, self.observed.device.type, at_least=256)
+        return tile_rows(self.num_nodes, self.observed.device.type, at_least=384)
 
     def negate(self, values: Tensor) -> Tensor:
         """The truth of a negated branch."""

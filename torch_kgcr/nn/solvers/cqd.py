@@ -33,6 +33,7 @@ class CQD(Solver):
     """
 
     ceiling = 1.0
+    buffers_per_hop = 2
 
     def __init__(
         self,
