@@ -5,7 +5,7 @@ from common import graph, options, show, trained
 PAPER = {"fb15k-237": 0.372, "wn18rr": 0.495}
 HOUR = {
     "fb15k-237": {"hidden_channels": 500, "epochs": 14, "batch_size": 1000, "tails_per_row": 4, "negatives": 1000},
-    "wn18rr": {"hidden_channels": 500, "epochs": 13, "batch_size": 500, "negatives": 1000},
+    "wn18rr": {"hidden_channels": 500, "epochs": 13, "batch_size": 500, "negatives": 1000, "frequency_weight": 0.9},
 }
 FULL = {"hidden_channels": 2000, "epochs": 100, "batch_size": 200, "tails_per_row": 1, "negatives": 0}
 

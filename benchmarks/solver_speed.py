@@ -11,7 +11,7 @@ from torch_kgcr.nn import QTO, CalibratedCQD, ComplEx, CQDHybrid
 
 TYPES = ["2p", "3p", "2i", "pi", "ip"]
 
-args = options(__doc__, queries=5000, parts=["hops", "plain", "matmul"])
+args = options(__doc__, queries=5000, parts=["hops", "plain", "matmul", "qto"])
 torch.set_grad_enabled(False)
 
 
@@ -70,6 +70,19 @@ def matmul_rows():
     return rows
 
 
+def qto_rows():
+    """What QTO loses by the beam that solvers.py gives it."""
+    kg = graph(args, "fb15k-237")
+    with torch.enable_grad():
+        model, _ = predictor("fb15k-237", kg)
+    queries, rows = kgcr.sample_queries(kg, ["2p", "3p", "ip"], 60), []
+    for beam in (None, 256):
+        solver = QTO(model, kg.observed("test"), beam=beam)
+        results, seconds = timed(lambda solver=solver: kgcr.evaluate_queries(solver, queries, kg))
+        rows.append({"beam": beam, "queries": len(queries), "s": seconds, **results.matrix()["balanced"]})
+    return rows
+
+
 def hop_rows():
     """The first hops of the same 6-hop queries."""
     kg = graph(args, "nell995")
@@ -95,4 +108,4 @@ def hop_rows():
 
 
 for part in args.parts:
-    show(part, {"hops": hop_rows, "plain": plain_rows, "matmul": matmul_rows}[part]())
+    show(part, {"hops": hop_rows, "plain": plain_rows, "matmul": matmul_rows, "qto": qto_rows}[part]())

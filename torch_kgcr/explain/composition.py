@@ -73,7 +73,8 @@ def ranked_weights(
         weights = _least_squares(basis, targets, *find(others, head_index))
     rank = (weights if view == "distance" else -weights).masked_fill(others == head_index[:, None], torch.inf)
     order = rank.argsort(dim=1, stable=True)[:, :top]
-    return others[order], weights.gather(1, order)
+    weights = weights.gather(1, order)
+    return others[order], weights.relu() if view == "prototype" else weights
 
 
 def _least_squares(basis: Tensor, targets: Tensor, position: Tensor, inside: Tensor) -> Tensor:

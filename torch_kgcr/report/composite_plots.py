@@ -26,6 +26,7 @@ def plot_composition(compositions: Composition | Mapping[str, Composition]) -> F
         ax.set_yticks(frame.index, [label(entity, 32, 1) for entity in frame["entity"]], fontsize=9)
         ax.set(xlabel=_AXES[composition.view], title=label(name))
         ax.invert_yaxis()
+        ax.locator_params(axis="x", nbins=5)
     for ax in axes[len(named) :]:
         ax.set_visible(False)
     figure.suptitle(f"({label(first.head, 30, 1)}, {label(first.relation, 36, 1)}, ?)", fontsize=11)
@@ -36,14 +37,14 @@ def plot_composition(compositions: Composition | Mapping[str, Composition]) -> F
 
 def plot_risk(analyses: Mapping[str, CompositeAnalysis]) -> Figure:
     """Figure 3: how reciprocal rank goes with composition risk, beside how it goes with the head's frequency."""
-    figure, (bars, lines) = new_figure(8.5, 3.4, columns=2)
+    figure, (bars, lines) = new_figure(8.5, 4, columns=2)
     x, summaries = np.arange(len(analyses)), [analysis.summary() for analysis in analyses.values()]
     for shift, key, name, color in (
         (-0.2, "risk", "composition risk", "#333333"),
         (0.2, "frequency", "head frequency", "#b5b9c0"),
     ):
         bars.bar(x + shift, [summary[f"spearman_{key}"] or 0 for summary in summaries], 0.4, color=color, label=name)
-    bars.set_xticks(x, [label(name, 12) for name in analyses], fontsize=9, rotation=30 * (len(x) > 4))
+    bars.set_xticks(x, [label(name, 12) for name in analyses], fontsize=9, rotation=90 * (len(x) > 4))
     bars.axhline(0, color="black", linewidth=0.8)
     bars.set(ylabel="Spearman's ρ with reciprocal rank", xlim=(-0.9, len(x) - 0.1))
     bars.legend(frameon=False, fontsize=9, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
@@ -67,6 +68,6 @@ def plot_residuals(analyses: Mapping[str, CompositeAnalysis]) -> Figure:
     )
     ax.bar_label(bars, fmt="%.3f", padding=3)
     ax.set_yticks(range(len(analyses)), [label(name) for name in analyses])
-    ax.set(xlim=(0, 1.1), xlabel="residual ratio: the share of a fact that other entities cannot compose")
+    ax.set(xlim=(0, 1.1), xlabel="mean residual ratio")
     ax.invert_yaxis()
     return figure

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from torch_kgcr.query.sparql.terms import local_name
 
-COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666")
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666", "#000000")
 GREY, RED = "#8a8f98", "#c8372d"
 
 

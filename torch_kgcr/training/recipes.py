@@ -116,7 +116,7 @@ _WN18RR = _Weights(
     {"compile": 0.6, "modes": _ENTITY_MODES},
     0.1,
     {"compile": 0.4, "modes": _ENTITY_MODES},
-    {"frequency_weight": 0.1},
+    {"frequency_weight": 0.9},
 )
 _SMALL_FACTS = 30_000
 

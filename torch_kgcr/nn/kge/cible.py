@@ -64,13 +64,13 @@ class CIBLE(RotatE):
         return (left @ torch.cat([nodes.square(), nodes, torch.ones_like(nodes[:, :1])], dim=1).T).float()
 
     def _closeness(self, squared: Tensor) -> Tensor:
-        return (self.margin - squared.clamp(min=1e-12).sqrt()).relu()
+        return self.margin - squared.clamp(min=1e-12).sqrt()
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
         row, link = expand(*self.links.span(rel_type))  # Every link of each row's relation.
         prototype = self.links.heads[link]
         squared = self._squared_distances(head_index, rel_type).flatten().gather(0, row * self.num_nodes + prototype)
-        votes = self._closeness(squared) * ((prototype != head_index[row]) / self.links.fan_in[link])
+        votes = self._closeness(squared).relu() * ((prototype != head_index[row]) / self.links.fan_in[link])
         means = votes.new_zeros(len(head_index) * self.num_nodes)
         means = means.scatter_add_(0, row * self.num_nodes + self.links.tails[link], votes).view(-1, self.num_nodes)
         means = means if candidates is None else means.index_select(1, candidates)

@@ -51,7 +51,7 @@ class Scorer(ABC):
         return as_real(head * rel)
 
     def prototype_scores(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """``[B, num_nodes]``: how well each entity stands in for the head."""
+        """``[B, num_nodes]``: how well each entity stands in for the head. Under 0 it is no prototype."""
         raise InputError(f"{self._name} has no prototypes: that view is for CIBLE")
 
     @property
