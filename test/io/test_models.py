@@ -1,5 +1,6 @@
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -52,3 +53,11 @@ def test_a_damaged_or_newer_file_is_refused(model, model_file, tmp_path, monkeyp
         save_model(model, tmp_path / "new")
     with pytest.raises(InputError, match="upgrade torch-kgcr"):
         load_model(tmp_path / "new")
+
+
+def test_a_file_of_format_1_opens():
+    """Every entity coordinate in it is 0.5 + 0.5i, and every relation coordinate 2 + 2i."""
+    model = load_model(Path(__file__).with_name("format-1.safetensors"))
+    assert model(*torch.tensor([[0], [1], [7]])).item() == 2 * 0.5 * 2
+    assert (model.record.entities[7], model.record.links.shape, len(model.record.history)) == ("e7", (3, 14), 2)
+    assert model.record.calibration["weight"].shape == (4, 12) and model.record.solvers == {"cqd": {"beam": 3}}

@@ -86,21 +86,24 @@ class Objective(Module):
 
 
 class _CrossEntropy(torch.autograd.Function):
-    """Weighted cross-entropy with any number of targets a row. The scores' memory is reused for their gradient."""
+    """Weighted cross-entropy with any number of targets a row. The scores' memory is reused for their gradient.
+
+    It must enter the loss with a factor of 1: any other belongs in the weights.
+    """
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor, offset: Tensor | None, row: Tensor, column: Tensor, weight: Tensor) -> Tensor:
         work = scores.detach().float()
         if offset is not None:
             work += offset
-        torch.log_softmax(work, dim=1, out=work)
-        loss = -(work[row, column] * weight).sum()
         # The floor keeps denormal numbers, which slow a matmul down, out of the gradient.
-        work.clamp_(min=-50).exp_().mul_(weight.new_zeros(len(work)).index_add_(0, row, weight)[:, None])
+        torch.softmax(work, dim=1, out=work).clamp_(min=1e-22)
+        loss = -(work[row, column].log() * weight).sum()
+        work.mul_(weight.new_zeros(len(work)).index_add_(0, row, weight)[:, None])
         work[row, column] -= weight
         ctx.gradient = work.to(scores.dtype)
         return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.gradient.mul_(grad), None, None, None, None
+        return ctx.gradient, None, None, None, None
