@@ -77,7 +77,8 @@ class Job:
         """Samples queries, and says which strata came short."""
         queries = sample_queries(kg, types, pairs, progress=True, **options)
         if short := [f"{kind}/{label} by {count:,}" for (kind, label), count in queries.shortfall.items()]:
-            self.note(f"The graph cannot fill every {queries.split} stratum. Short: {', '.join(short)}.")
+            listed = ", ".join(short[:6]) + f" and {len(short) - 6} more" * (len(short) > 6)
+            self.note(f"The graph cannot fill every {queries.split} stratum. Short: {listed}.")
         return queries
 
     def report(self, kg: KnowledgeGraph, **results: Any) -> Report:

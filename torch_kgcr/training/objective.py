@@ -11,7 +11,7 @@ from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import DURA, N3, CompilE, KGEModel
 from torch_kgcr.nn.kge.scorer import as_real
-from torch_kgcr.training.recipes import Recipe
+from torch_kgcr.training.recipes import ARCHITECTURES, Recipe
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -37,8 +37,9 @@ class Objective(Module):
         self.epoch = 0
         frequency = torch.bincount(index.tails, minlength=index.num_nodes)
         self.tail_weight = 1 - recipe.frequency_weight * (1 - frequency / frequency.max())
-        # On a small graph the casts cost more than the matmul gains.
-        self.use_bfloat16 = has_fast_bfloat16(index.device) and index.num_nodes >= 1000
+        # On a small graph the casts cost more than the matmul gains, and distances would cancel to noise.
+        factorizes = ARCHITECTURES[recipe.architecture].view == "factorization"
+        self.use_bfloat16 = has_fast_bfloat16(index.device) and index.num_nodes >= 1000 and factorizes
 
     def backward(self, model: KGEModel, head: Tensor, rel: Tensor, tail: Tensor, share: float) -> Tensor:
         """Adds ``share`` of the gradient of these facts' mean loss to the model, and returns that share of the loss."""
