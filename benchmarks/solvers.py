@@ -13,7 +13,6 @@ import torch_kgcr as kgcr
 from torch_kgcr.evaluation import tune_solver
 from torch_kgcr.evaluation.results import interval, resampled_means
 from torch_kgcr.nn import Calibration, make_solver
-from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic.residual import NOT_STRATA
 from torch_kgcr.training import calibrate
 
@@ -62,9 +61,7 @@ def scored(solver, test, kg):
     """Each query's MRR, for each stratum and for each type as a whole."""
     results, strata = kgcr.evaluate_queries(solver, test, kg), []
     for batch, groups in results.audit.groups():
-        cells = [
-            (left.name, left.links == len(positive_hops(batch.shape)) > 1, pairs) for left, pairs in groups.items()
-        ]
+        cells = [(left.name, left.is_full_multi_link(batch.shape), pairs) for left, pairs in groups.items()]
         for label, full, pairs in [*cells, ("all", False, torch.cat(list(groups.values())))]:
             strata.append(
                 {"type": batch.type, "label": label, "full": full, "mrr": results.by_query(pairs)[:, 0].tolist()}

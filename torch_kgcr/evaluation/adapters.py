@@ -15,7 +15,6 @@ from torch_kgcr.nn import CalibratedCQD
 from torch_kgcr.nn.kge.scorer import evaluating
 from torch_kgcr.nn.solvers.calibrated import ADAPTER
 from torch_kgcr.progress import track
-from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
@@ -39,7 +38,7 @@ def pair_weights(audit: Audit, objective: str, full_weight: float = 1.0) -> Tens
             _, slot, count = audit.query[pairs].unique(return_inverse=True, return_counts=True)
             weights[pairs] = 1 / (count[slot].double() * len(count) * (1 if objective == "all" else len(strata)))
         for residual, pairs in groups.items():
-            if residual.links == len(positive_hops(batch.shape)) > 1:
+            if residual.is_full_multi_link(batch.shape):
                 weights[pairs] *= full_weight
     return weights / weights.sum()
 

@@ -145,15 +145,11 @@ class RelationIndex(torch.nn.Module):
     Attributes:
         heads: The head of each link.
         tails: Its tail.
-        fan_out: How many tails its head has under the relation.
-        fan_in: How many heads its tail has.
     """
 
     starts: Tensor
     heads: Tensor
     tails: Tensor
-    fan_out: Tensor
-    fan_in: Tensor
 
     def __init__(self, index: TripleIndex) -> None:
         super().__init__()
@@ -163,11 +159,13 @@ class RelationIndex(torch.nn.Module):
             "starts": offsets(torch.bincount(rel, minlength=2 * index.num_relations)),
             "heads": head.clone(),
             "tails": tail.clone(),
-            "fan_out": index.span(head, rel)[1].float(),
-            "fan_in": index.span(tail, index.invert(rel))[1].float(),
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
+
+    def relations(self) -> Tensor:
+        """The relation of each link."""
+        return torch.repeat_interleave(self.starts.diff())
 
     def span(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Where each relation's links start, and how many it has."""

@@ -139,7 +139,7 @@ class Report:
             easiest, hardest = [], []
             mrr = {(row["type"], row["reduces_to"]): row["mrr"] for row in results.rows()}
             for batch, groups in results.audit.groups():
-                full = [r.name for r in groups if r.links == len(positive_hops(batch.shape)) > 1]
+                full = [r.name for r in groups if r.is_full_multi_link(batch.shape)]
                 if full and (batch.type, "1p") in mrr:
                     easiest.append(mrr[batch.type, "1p"])
                     hardest.append(mrr[batch.type, full[0]])

@@ -29,6 +29,10 @@ class Residual(NamedTuple):
     name: str
     implied: int
 
+    def is_full_multi_link(self, shape: Query) -> bool:
+        """Whether this is full inference on a shape with several links to predict."""
+        return self.links == len(positive_hops(shape)) > 1
+
     def after_missing_link(self) -> Residual:
         """What is left if one more hop is missing."""
         if self == NO_TREE:

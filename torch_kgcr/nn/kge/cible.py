@@ -29,6 +29,7 @@ class CIBLE(RotatE):
 
     view = "prototype"
     margin: Tensor
+    fan_in: Tensor
 
     def __init__(
         self,
@@ -43,7 +44,10 @@ class CIBLE(RotatE):
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels, init_scale, dropout)
         self.register_buffer("margin", torch.tensor(float(margin)))
-        self.links = RelationIndex(TripleIndex(train, num_relations=num_relations))
+        index = TripleIndex(train, num_relations=num_relations)
+        self.links = RelationIndex(index)
+        fan_in = index.span(self.links.tails, index.invert(self.links.relations()))[1].float()
+        self.register_buffer("fan_in", fan_in, persistent=False)  # For each link, the heads that share its tail.
 
     def _build(self, width: int) -> None:
         super()._build(width)
@@ -70,7 +74,7 @@ class CIBLE(RotatE):
         row, link = expand(*self.links.span(rel_type))  # Every link of each row's relation.
         prototype = self.links.heads[link]
         squared = self._squared_distances(head_index, rel_type).flatten().gather(0, row * self.num_nodes + prototype)
-        votes = self._closeness(squared).relu() * ((prototype != head_index[row]) / self.links.fan_in[link])
+        votes = self._closeness(squared).relu() * ((prototype != head_index[row]) / self.fan_in[link])
         means = votes.new_zeros(len(head_index) * self.num_nodes)
         means = means.scatter_add_(0, row * self.num_nodes + self.links.tails[link], votes).view(-1, self.num_nodes)
         means = means if candidates is None else means.index_select(1, candidates)

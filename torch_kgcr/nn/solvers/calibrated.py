@@ -152,7 +152,7 @@ class CalibratedCQD(Solver):
             if isinstance(source, Beam):
                 tail, value, fan_out = index.tails[link], source.value[query], spans[1][query].log()
             else:
-                tail, fan_out = statistics.tails.index_select(0, link), statistics.fan_out.index_select(0, link).log()
+                tail, fan_out = statistics.tails.index_select(0, link), statistics.log_fan_out.index_select(0, link)
                 value = source.view(-1).index_select(0, query * self.num_nodes + statistics.heads.index_select(0, link))
             bias = (
                 knobs["observed_degree"] * statistics.degree.index_select(0, tail) - knobs["observed_fan_out"] * fan_out

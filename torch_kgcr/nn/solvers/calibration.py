@@ -41,11 +41,13 @@ class GraphStatistics(RelationIndex):
     """The observed links by relation, and the counts that calibration takes from them."""
 
     degree: Tensor
+    log_fan_out: Tensor
 
     def __init__(self, index: TripleIndex) -> None:
         super().__init__(index)
         self.index = index
         self.register_buffer("degree", torch.bincount(index.tails, minlength=index.num_nodes).log1p(), persistent=False)
+        self.register_buffer("log_fan_out", index.span(self.heads, self.relations())[1].log(), persistent=False)
 
     def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""

@@ -78,12 +78,9 @@ class QTO(Solver):
         out = torch.zeros(size, self.num_nodes, device=self.observed.device)
         # A beam can be as wide as the graph, so few queries have theirs listed at once.
         for rows in [slice(0, size)] if isinstance(source, Beam) else chunks(size, fitting(128 * self.num_nodes)):
-            beams = (
-                (source, source)
-                if isinstance(source, Beam)
-                else (self.select(source[rows]), Beam.best(source[rows], self.num_nodes))
-            )
-            scored, followed = (beam._replace(query=beam.query + rows.start) for beam in beams)
+            followed = source if isinstance(source, Beam) else Beam.best(source[rows], self.num_nodes)
+            scored = followed if isinstance(source, Beam) or self.beam is None else self.select(source[rows])
+            scored, followed = (beam._replace(query=beam.query + rows.start) for beam in (scored, followed))
             for tile in tiles(scored, hop.rel_type, self.num_nodes, 8 * self.tile_height):
                 out = self._follow_predicted(out, tile)
             out = self.follow_observed(out, followed, hop)
