@@ -1,10 +1,37 @@
-"""Writing a file or a folder whole or not at all."""
+"""Writing a file or a folder whole or not at all, and one writer at a time."""
 
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from torch_kgcr.errors import InputError
+
+
+@contextmanager
+def reserved(path: str | Path, wait: bool = True) -> Iterator[None]:
+    """Keeps every other writer from ``path`` during a block. Blocks may nest, and a killed process lets go.
+
+    Args:
+        path: The file or folder. The lock is a hidden file beside it.
+        wait: Whether to wait for another writer. Otherwise that is an error.
+    """
+    from filelock import FileLock, Timeout
+
+    path = Path(path).resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(blocking=wait)
+    except Timeout:
+        raise InputError(f"another command is writing {path}; wait for it, or choose another --out") from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):
+                os.unlink(lock.lock_file)
+        lock.release()
 
 
 @contextmanager
@@ -15,19 +42,20 @@ def atomic(path: str | Path) -> Iterator[Path]:
     """
     path = Path(path).resolve()
     scratch = path.with_name(f".{path.name}.partial")
-    _clear(scratch, path)
-    scratch.mkdir(parents=True)
-    new = scratch / "new"
-    try:
-        yield new
-        for file in new.iterdir() if new.is_dir() else [new]:
-            with file.open("rb+") as stream:
-                os.fsync(stream.fileno())
-        if new.is_dir() and path.is_dir():
-            path.rename(scratch / "old")
-        new.replace(path)
-    finally:
+    with reserved(path):
         _clear(scratch, path)
+        scratch.mkdir(parents=True)
+        new = scratch / "new"
+        try:
+            yield new
+            for file in new.iterdir() if new.is_dir() else [new]:
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            if new.is_dir() and path.is_dir():
+                path.rename(scratch / "old")
+            new.replace(path)
+        finally:
+            _clear(scratch, path)
 
 
 def _clear(scratch: Path, path: Path) -> None:

@@ -60,16 +60,6 @@ def test_health_counts_what_would_mislead():
     assert links_of(kg.val) == {(1, 1, 0)}
 
 
-def test_a_split_chain_keeps_every_entity_in_train():
-    chain = [(f"e{i}", "r", f"e{i + 1}") for i in range(100)]
-    kg = read_graph(chain)
-    assert kg.train.edge_index.unique().numel() == 101
-    assert (kg.train.num_edges, kg.val.num_edges, kg.test.num_edges) == (80, 10, 10)
-    assert links_of(kg.test) == links_of(read_graph(chain).test) != links_of(read_graph(chain, split_seed=1).test)
-    with pytest.raises(InputError, match="too few links to hold out"):
-        read_graph(chain[:4])
-
-
 def test_unknown_names_and_ids_get_one_message(umls):
     with pytest.raises(InputError, match="unknown relation 'treat'; did you mean 'treats'"):
         umls.encode([Entity("virus").follow("treat")])

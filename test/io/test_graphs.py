@@ -84,7 +84,7 @@ RING = "".join(f"e{i},r,e{(i + 1) % 6}\n" for i in range(6))
         ("head,relation,tail\n", "has no links", None),
         ("é,r,b\n".encode("cp1252"), "not UTF-8", None),
         ("a,r,b\n".encode("utf-16"), "not UTF-8", None),
-        ("drug,effect,disease\n" + RING, "header or a link.*--columns", {"columns": ["drug", "effect", "disease"]}),
+        ("drug,effect,disease\n" + RING, "(?s)header or a link.*--columns", {"columns": ["drug", "effect", "disease"]}),
         ("head,tail,a,b\nx,y,r,s\n", "which column is the relation", {"columns": ["head", "b", "tail"]}),
         ("head,relation,tail,subject,object\na,r,b,c,d\n", "which column is the head", {"columns": [1, 2, 3]}),
         ("a,b;r,s;c\n", "--delimiter", {"delimiter": ";"}),

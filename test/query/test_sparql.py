@@ -113,9 +113,9 @@ def test_known_answers_equal_rdflibs(seed, tmp_path):
     (tmp_path / "g.ttl").write_text(prefix + "".join(f":e{h} :r{r} :e{t} .\n" for h, r, t in sorted(links)))
     kg, peer = read_graph(tmp_path / "g.ttl", split=False), rdflib.Graph().parse(tmp_path / "g.ttl")
     trees = [random_tree(rng, 6, 2, depth=2, leaves=False) for _ in range(20)]
-    texts = [to_sparql(tree.rename(lambda e: f"e{e}", lambda r: (f"r{r}", False))) for tree in trees]
+    texts = [to_sparql(tree.rename(lambda e: f"e{e}", lambda r: (f"r{r}", False)), "http://ex.org/") for tree in trees]
     for i, text in enumerate(texts + [f"SELECT ?x {{ {where} }}" for where in HAND_WRITTEN]):
         expected = {str(row.x) for row in peer.query(prefix + text)}
-        assert {answer.entity for answer in ask(kg, prefix * (i % 2) + text)} == expected, text
+        assert {answer.entity for answer in ask(kg, prefix * (i % 2) + text.removeprefix(prefix))} == expected, text
         if i < len(trees):
             assert expected == {f"http://ex.org/e{e}" for e in answer_set(trees[i], links, 6)}

@@ -10,7 +10,8 @@ import click
 from torch_kgcr.cli import options
 from torch_kgcr.errors import InputError
 
-_READING = ("split_seed", "temporal", "columns", "header", "delimiter", "sheet", "spaces")
+_READING: tuple[str, ...] = ("split_seed", "temporal", "columns", "header", "delimiter", "encoding", "sheet", "spaces")
+_READING += ("where", "ignore", "entity_types", "splits")
 
 
 class _BadInput(click.ClickException):

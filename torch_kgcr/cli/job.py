@@ -51,6 +51,8 @@ class Job:
         kg = read_graph(self.source, split=split, **self.reading)
         if dropped := [f"{count:,} {reason.replace('_', ' ')}" for reason, count in kg.dropped.items() if count]:
             self.note(f"Dropped: {', '.join(dropped)}.")
+        for note in kg.notes:
+            self.note(note)
         return kg.to(self.device)
 
     def model(self, path: Path, kg: KnowledgeGraph) -> tuple[KGEModel, KnowledgeGraph]:
@@ -83,7 +85,7 @@ class Job:
 
     def report(self, kg: KnowledgeGraph, **results: Any) -> Report:
         """A report under the graph's name."""
-        return Report(graph_path(self.source).resolve().name, kg, **results)
+        return Report(Path(self.source).resolve().name, kg, **results)
 
     def prepare(self, folder: Path | None) -> None:
         """Makes an output folder now, so that a bad path fails before the work."""

@@ -28,17 +28,38 @@ def _list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] 
 
 
 def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    return "\t" if text in ("tab", r"\t") else text
+    return None if text is None else {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
+
+
+def _conditions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise click.BadParameter("write it as COLUMN=VALUE, such as label=1")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [part for text in texts for part in text.split(",")]
 
 
 reading = together(
-    click.option("--split-seed", type=SEED, default=0, metavar="N", help="Decides how a single file is split."),
+    click.option(
+        "--split-seed", type=SEED, default=0, metavar="N", help="The random seed for splitting a single file."
+    ),
     click.option("--temporal", is_flag=True, help="Split all links by their time column."),
     click.option("--columns", callback=_list, metavar="H,R,T[,TIME]", help="The columns, by name or by number from 1."),
     click.option("--header", type=click.IntRange(min=0), metavar="LINE", help="The header's line, or 0 for none."),
-    click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="The character between fields, or 'tab'."),
+    click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="A character, 'tab' or 'space'."),
+    click.option("--encoding", metavar="NAME", help="The encoding of text files, such as cp1252. By default UTF-8."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--spaces", type=click.Choice(["keep", "strip"]), help="What to do with spaces around names."),
+    click.option("--where", multiple=True, callback=_conditions, metavar="COLUMN=VALUE", help="Read only these rows."),
+    click.option(
+        "--ignore", multiple=True, callback=_lists, metavar="COLUMNS", help="These do not change a row's meaning."
+    ),
+    click.option(
+        "--entity-types", callback=_list, metavar="H,T", help="The type columns, if ids restart in each type."
+    ),
+    click.option("--splits", callback=_list, metavar="TRAIN,VALID,TEST", help="The values of a split column."),
 )
 running = together(
     click.option("--device", default="cpu", show_default=True, metavar="NAME", help="cpu, cuda or cuda:N."),

@@ -10,9 +10,11 @@ from torch_kgcr.datasets.base import KnowledgeGraphDataset
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io import read_graph
-from torch_kgcr.io.files import locate, read_text
-from torch_kgcr.io.layout import Format
-from torch_kgcr.io.tables import read_table
+from torch_kgcr.io.files import locate
+from torch_kgcr.io.folders import named
+from torch_kgcr.io.layout import ROLES, Format
+from torch_kgcr.io.links import read_links
+from torch_kgcr.io.tables import read_cells
 
 _GITHUB = "https://raw.githubusercontent.com"
 
@@ -47,7 +49,7 @@ class _TextDataset(KnowledgeGraphDataset):
     def _verified(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         if checksum(kg) != self.sha256:
             raise InputError(
-                f"the links in {self.raw_dir} lack the checksum of {type(self).__name__}; delete them to download anew"
+                f"the links in {self.raw_dir} lack the checksum of {type(self).__name__}; move them to download anew"
             )
         return kg
 
@@ -107,15 +109,14 @@ class ICEWS18(_TextDataset):
 
     def read(self) -> KnowledgeGraph:
         *splits, entities, relations = map(Path, self.raw_paths)
-        entity, relation = (
-            {fields[1]: fields[0] for line in read_text(path).split("\n") if len(fields := line.split("\t")) > 1}
-            for path in (entities, relations)
-        )
         tables: dict[str, pd.DataFrame] = {}
+        layout = Format([1, 2, 3, 4], header=0, delimiter="\t", spaces="keep", ignore=[5], temporal=True)
         for split, path in zip(("train", "val", "test"), splits, strict=True):
-            table = tables[split] = read_table(path, Format(header=0, temporal=True))
-            for role, names in (("head", entity), ("relation", relation), ("tail", entity)):
-                if table[role].isin(names).all():  # The source has ids. A copy may have names already.
-                    table[role] = table[role].map(names)
+            cells = read_cells(path, layout)
+            cells.attrs["one_of_several"] = True  # Not every copy has the fifth column.
+            table = tables[split] = read_links(cells, layout)
+            if table["relation"].cat.categories.str.fullmatch(r" *\d* *").all():  # A copy may have names already.
+                for role, names in zip(ROLES, (entities, relations, entities), strict=True):
+                    table[role] = named(table[role], names)
         kg = self._verified(read_graph(tables))
         return read_graph(tables, temporal=True) if self.temporal else kg

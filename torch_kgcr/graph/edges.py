@@ -1,10 +1,12 @@
-"""The door between PyG ``Data`` and ``[3, E]`` tensors of head, relation and tail."""
+"""Converting between PyG ``Data`` and ``[3, E]`` tensors of head, relation and tail."""
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError
+
+_STEMS = {"train": "train_", "val": "valid_", "test": "test_"}
 
 
 def to_data(triples: Tensor, num_nodes: int, num_relations: int) -> Data:
@@ -14,29 +16,44 @@ def to_data(triples: Tensor, num_nodes: int, num_relations: int) -> Data:
     )
 
 
-def triples_of(data: Data, mask: str = "train_mask") -> Tensor:
-    """The ``[3, E]`` triples of a graph. With an edge-level ``train_mask``, held-out edges are left out."""
+def triples_of(data: Data, split: str = "train") -> Tensor:
+    """The ``[3, E]`` triples of a graph or, if it holds several splits, of one of them.
+
+    Splits are edge-level masks such as ``train_mask``, or ``RelLinkPredDataset``'s ``train_edge_index`` and the like.
+    """
     if not isinstance(data, Data) or data.edge_index is None or "edge_type" not in data:
         raise InputError(f"expected a Data with edge_index and edge_type, such as kg.train; got {data!r}")
-    if data.edge_type.shape != data.edge_index.shape[1:]:
-        raise InputError(f"edge_type has shape {list(data.edge_type.shape)} for {data.edge_index.shape[1]} edges")
-    triples = torch.stack([data.edge_index[0], data.edge_type, data.edge_index[1]]).long()
-    return triples[:, data[mask].bool()] if has_edge_mask(data, mask) else triples
+    stem = _STEMS[split] if "train_edge_index" in data else ""
+    (head, tail), rel = data[f"{stem}edge_index"], data[f"{stem}edge_type"]
+    if rel.shape != head.shape:
+        raise InputError(f"edge_type has shape {list(rel.shape)} for {len(head)} edges")
+    triples = torch.stack([head, rel, tail]).long()
+    masks = {name: data[f"{name}_mask"].bool() for name in _STEMS if has_edge_mask(data, f"{name}_mask")}
+    if stem or not masks:
+        return triples
+    if split in masks:
+        return triples[:, masks[split]]
+    rest = ~torch.stack(list(masks.values())).any(0)
+    return triples[:, rest if split == "train" else slice(0)]
 
 
-def has_edge_mask(data: Data, mask: str = "train_mask") -> bool:
+def has_edge_mask(data: Data, mask: str) -> bool:
     """Whether ``data`` has this mask, with one entry an edge."""
     return mask in data and data[mask].shape == data.edge_type.shape
 
 
 def sizes_of(*graphs: Data, num_relations: int | None = None) -> tuple[int, int]:
     """The numbers of entities and relations. The latter is counted only if neither the caller nor a graph knows it."""
-    if num_relations is None:
-        num_relations = max(
-            int(data.num_relations if "num_relations" in data else data.edge_type.max() + 1 if data.num_edges else 0)
-            for data in graphs
-        )
-    return max(int(data.num_nodes or 0) for data in graphs), num_relations
+
+    def relations(data: Data) -> int:
+        if "num_relations" in data:
+            return int(data.num_relations)
+        # The edge_type of RelLinkPredDataset has inverse relations too.
+        types = [data[f"{stem}edge_type"] for stem in (_STEMS.values() if "train_edge_index" in data else [""])]
+        return max((int(part.max()) + 1 for part in types if len(part)), default=0)
+
+    num_nodes = max(int(data.num_nodes or 0) for data in graphs)
+    return num_nodes, max(map(relations, graphs)) if num_relations is None else num_relations
 
 
 def check_ids(ids: Tensor, size: int, kind: str) -> None:

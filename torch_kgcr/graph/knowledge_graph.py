@@ -11,8 +11,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, unknown
-from torch_kgcr.graph.edges import check_triples, has_edge_mask, sizes_of, to_data, triple_keys, triples_of
+from torch_kgcr.graph.edges import check_triples, sizes_of, to_data, triple_keys, triples_of
 from torch_kgcr.graph.index import TripleIndex
+from torch_kgcr.graph.mirrors import mirror_pairs, spread_least
+from torch_kgcr.graph.pyg_splits import label_key, split_triples
 from torch_kgcr.graph.query_set import QuerySet
 from torch_kgcr.graph.sparse import first_occurrences, run_starts
 from torch_kgcr.graph.vocabulary import Vocabulary
@@ -41,7 +43,8 @@ class KnowledgeGraph:
     in the first split that has it, so that no held-out link is also observed.
 
     Args:
-        train: The training links. If it has edge-level ``train_mask``, ``val_mask`` and ``test_mask``, all splits.
+        train: The training links. With edge-level ``train_mask``, ``val_mask`` and ``test_mask``, or as
+            ``RelLinkPredDataset`` gives it, all splits. The three may also be the outputs of ``RandomLinkSplit``.
         val: The validation links.
         test: The test links.
         entities: The names of the entities. By default, their ids as text.
@@ -50,6 +53,7 @@ class KnowledgeGraph:
 
     Attributes:
         dropped: The number of input rows left out, by reason.
+        notes: What else reading the graph left out, in sentences.
     """
 
     def __init__(
@@ -62,15 +66,12 @@ class KnowledgeGraph:
         *,
         num_relations: int | None = None,
     ) -> None:
-        parts = [triples_of(train)]
-        for data, mask in ((val, "val_mask"), (test, "test_mask")):
-            if data is None and not has_edge_mask(train, mask):
-                parts.append(parts[0][:, :0])
-            else:
-                parts.append(triples_of(train if data is None else data, mask))
-        num_nodes, num_relations = sizes_of(
-            *(data for data in (train, val, test) if data is not None), num_relations=num_relations
-        )
+        parts = split_triples(train, val, test)
+        graphs = [data for data in (train, val, test) if data is not None]
+        if label_key(train) and num_relations is None:  # Their edge_type lacks the held-out links.
+            num_relations = getattr(train, "num_relations", None) or int(torch.cat(parts, dim=1)[1].max()) + 1
+        num_nodes, num_relations = sizes_of(*graphs, num_relations=num_relations)
+        self.notes: list[str] = []
         self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
         self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")
 
@@ -135,6 +136,24 @@ class KnowledgeGraph:
         """The index of the observed links, with those of ``split`` marked as held out."""
         return TripleIndex(self.observed(split), self.split(split))
 
+    def mirrored(self, split: str = "test", train_only: bool = False) -> Tensor:
+        """Finds the held-out links that an observed link gives away.
+
+        A *mirror* of ``(h, r, t)`` is the reverse link ``(t, r, h)``, or a link between ``h`` and ``t`` under a
+        relation that nearly duplicates or inverts ``r``: each of the two has 60% of its links in common with the other.
+
+        Args:
+            split: ``"val"`` or ``"test"``.
+            train_only: Whether only training links count as observed, as in link prediction.
+
+        Returns:
+            ``[E]``: for each link of the split, whether it has a mirror in an earlier split.
+        """
+        sizes = [self.split(name).num_edges for name in SPLITS]
+        part = torch.repeat_interleave(torch.tensor(sizes, device=self.device))
+        earliest = spread_least(part, mirror_pairs(triples_of(self.full), self.num_nodes, self.num_relations))
+        return (earliest < part.clamp(max=1 if train_only else 2)).split(sizes)[SPLITS.index(split_name(split))]
+
     @property
     def full(self) -> Data:
         """Every link."""
@@ -157,7 +176,7 @@ class KnowledgeGraph:
 
     def decode(self, query: Query) -> Query:
         """A query by id, with names."""
-        return query.rename(lambda i: self.entities[int(i)], lambda i: (self.relations[int(i)], False))
+        return query.rename(lambda i: self.entities.term(int(i)), lambda i: (self.relations[int(i)], False))
 
     def to(self, device: torch.device | str) -> KnowledgeGraph:
         """A copy on ``device``. This graph stays where it is."""
@@ -177,10 +196,15 @@ class KnowledgeGraph:
         splits = (torch.stack([entity[head], relation[rel], entity[tail]]) for head, rel, tail in splits)
         return graph.with_splits(triples[:, (triples >= 0).all(0)] for triples in splits)
 
+    def sort_names(self) -> KnowledgeGraph:
+        """The same links with entities and relations numbered in the order of their names, as PyKEEN numbers them."""
+        entities = Vocabulary(sorted(self.entities), "entity", self.entities.strings)
+        return self.renumber(entities, Vocabulary(sorted(self.relations), "relation"))
+
     def with_splits(self, splits: Iterable[Tensor]) -> KnowledgeGraph:
         """A copy with these ``[3, E]`` splits, which are trusted to be distinct links of this vocabulary."""
         graph = copy(self)
-        graph.dropped = dict(self.dropped)
+        graph.dropped, graph.notes = dict(self.dropped), list(self.notes)
         graph.train, graph.val, graph.test = map(graph._data, splits)
         return graph
 
@@ -192,7 +216,7 @@ class KnowledgeGraph:
         if not fresh.all():
             raise InputError(
                 f"the model was trained on {int((~fresh).sum()):,} of this graph's held-out links, so the split has "
-                "changed; use the files and the --split-seed that it was trained with"
+                "changed; use the files and the --split-seed that it was trained with, or train it again"
             )
 
     def to_frame(self) -> pd.DataFrame:

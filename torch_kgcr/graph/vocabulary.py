@@ -1,11 +1,11 @@
 """Names and their ids."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from operator import index
 
 from torch_kgcr.errors import InputError, unknown
-from torch_kgcr.query.sparql.terms import is_iri, local_name
+from torch_kgcr.query.sparql.terms import String, is_iri, local_name, short_names
 
 
 class Vocabulary:
@@ -14,11 +14,12 @@ class Vocabulary:
     Args:
         names: The names.
         kind: What they name, for error messages.
+        strings: In an RDF graph, the names that are plain strings and not IRIs. ``None`` in any other.
     """
 
-    def __init__(self, names: Iterable[str], kind: str = "name") -> None:
-        self.names = list(names)
-        self.kind = kind
+    def __init__(self, names: Iterable[str], kind: str = "name", strings: Collection[str] | None = None) -> None:
+        self.names, self.kind = list(names), kind
+        self.strings: Collection[str] | None = strings if strings is not None else getattr(names, "strings", None)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -37,6 +38,9 @@ class Vocabulary:
             if not 0 <= index(name) < len(self):
                 raise InputError(f"{self.kind} id {name} is out of range: ids run from 0 to {len(self) - 1}")
             return index(name)
+        quoted = isinstance(name, String) and self.strings is not None and name not in self.strings
+        if quoted and (f'"{name}"' in self._ids or is_iri(name)):  # A string never stands for the IRI that it spells.
+            return self.ids_of([f'"{name}"'])[0]
         if name in self._ids:
             return self._ids[name]
         if local_name(name) in self._ids and not any(map(is_iri, self.names)):
@@ -54,6 +58,18 @@ class Vocabulary:
             return [self._ids[name] if absent is None else self._ids.get(name, absent) for name in names]
         except KeyError as error:
             raise InputError(f"unknown {self.kind} {error.args[0]!r}") from None
+
+    def term(self, id_: int) -> str:
+        """The name of an id for a query, in which an RDF graph's strings are printed as strings."""
+        name = self[id_]
+        if self.strings is None or name in self.strings:
+            return name if self.strings is None else String(name)
+        return String(name[1:-1]) if name[0] == name[-1] == '"' else name
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Each name as it is shown: an IRI by its last part, unless another name would then look the same."""
+        return short_names(self.names)
 
     def __getitem__(self, id_: int) -> str:
         return self.names[id_]

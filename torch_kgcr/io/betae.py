@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,35 +12,36 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.edges import check_ids
-from torch_kgcr.io.files import locate, read_text
+from torch_kgcr.io.files import File, as_text, locate, read_text
 from torch_kgcr.io.layout import Format
+from torch_kgcr.io.links import read_links
 from torch_kgcr.io.pickles import load_dict
 from torch_kgcr.io.structures import is_de_morgan, to_batch
-from torch_kgcr.io.tables import read_table
+from torch_kgcr.io.tables import read_cells
 
 STEMS = {"train": "train", "val": "valid", "test": "test"}
 
 
-def _locate(folder: Path, *names: str) -> Path | None:
+def _locate(folder: File, *names: str) -> File | None:
     return locate(folder, *names) or locate(folder / "KG_splits", *names)
 
 
-def is_betae(folder: Path) -> bool:
+def is_betae(folder: File) -> bool:
     """Whether a path is a BetaE folder."""
     return _locate(folder, "id2ent.pkl", "stats.txt") is not None
 
 
-def has_graph(folder: Path) -> bool:
+def has_graph(folder: File) -> bool:
     """Whether a BetaE folder holds links, and not only queries."""
     return is_betae(folder) and _locate(folder, "train.txt") is not None
 
 
-def queries_file(folder: Path, split: str) -> Path | None:
+def queries_file(folder: File, split: str) -> File | None:
     """The file of a split's queries, if there is one."""
     return locate(folder, f"{STEMS[split]}-queries.pkl")
 
 
-def read_names(folder: Path) -> tuple[list[str] | None, list[str] | None]:
+def read_names(folder: File) -> tuple[list[str] | None, list[str] | None]:
     """The names of the entities and of the forward relations, where the folder has them."""
     entities, relations = (_names(folder, kind) for kind in ("ent", "rel"))
     if relations is not None:
@@ -50,7 +50,7 @@ def read_names(folder: Path) -> tuple[list[str] | None, list[str] | None]:
     return entities, relations
 
 
-def _names(folder: Path, kind: str) -> list[str] | None:
+def _names(folder: File, kind: str) -> list[str] | None:
     if (path := _locate(folder, f"id2{kind}.pkl")) is None:
         return None
     names = load_dict(path)
@@ -59,7 +59,7 @@ def _names(folder: Path, kind: str) -> list[str] | None:
     return [str(names[i]) for i in range(len(names))]
 
 
-def read_graph(folder: Path) -> KnowledgeGraph:
+def read_graph(folder: File) -> KnowledgeGraph:
     """The graph of a BetaE folder, under its own ids."""
     if not has_graph(folder):
         raise InputError(f"{folder} has no train.txt")
@@ -80,11 +80,12 @@ def read_graph(folder: Path) -> KnowledgeGraph:
     return KnowledgeGraph.from_triples(splits, entities, relations)
 
 
-def _read_ids(path: Path) -> Tensor:
-    if path.stat().st_size < 64 and not read_text(path).strip():
-        return torch.empty(3, 0, dtype=torch.long)
+def _read_ids(path: File) -> Tensor:
+    with as_text(path) as stream:
+        if not stream.read(1000).strip():
+            return torch.empty(3, 0, dtype=torch.long)
     columns = []
-    for _, column in read_table(path, Format(header=0)).items():
+    for _, column in read_links(read_cells(path, Format(header=0)), Format()).items():
         valid = np.asarray(column.cat.categories.str.fullmatch(r"\s*-?\d{1,18}\s*"))
         if not (fine := valid[column.cat.codes]).all():
             raise InputError(f"{path}, line {column.index[~fine][0]}: expected an id, found {column[~fine].iloc[0]!r}")
@@ -92,8 +93,11 @@ def _read_ids(path: Path) -> Tensor:
     return torch.from_numpy(np.stack(columns))
 
 
-def read_queries(folder: Path, split: str) -> QuerySet:
-    """One split's queries, sorted within each structure, with the answers whose files are there."""
+def read_queries(folder: File, split: str) -> QuerySet:
+    """One split's queries, with their hard answers if that file is there.
+
+    They come in the order that we wrote them in or, from any other folder, sorted within each structure.
+    """
     path = queries_file(folder, split)
     if path is None:
         raise InputError(f"{folder} has no {STEMS[split]}-queries.pkl")
@@ -111,12 +115,20 @@ def read_queries(folder: Path, split: str) -> QuerySet:
     queries = QuerySet.cat([QuerySet([batches[structure]]) for structure in kept])
     keys = [key for structure in kept for key in groups[structure]]
     hard, easy = (locate(folder, name) for name in answer_files(split))
-    return QuerySet(
+    queries = QuerySet(
         queries.batches,
         None if hard is None else answer_pairs(load_dict(hard), keys, hard, required=True),
         None if easy is None else answer_pairs(load_dict(easy), keys, easy, required=False),
         split,
     )
+    order = [] if (path := locate(folder, order_file(split))) is None else load_dict(path).get("queries", [])
+    position = {key: i for i, key in enumerate(keys)}
+    return queries[[position[key] for key in order]] if set(order) == position.keys() else queries
+
+
+def order_file(split: str) -> str:
+    """The name of the file that lists a split's queries in order. BetaE's own files hold sets."""
+    return f"{STEMS[split]}-order.pkl"
 
 
 def answer_files(split: str) -> tuple[str, str]:
@@ -127,7 +139,7 @@ def answer_files(split: str) -> tuple[str, str]:
     )
 
 
-def answer_pairs(answers: dict[Any, Any], keys: Sequence[Any], path: Path, required: bool) -> Tensor:
+def answer_pairs(answers: dict[Any, Any], keys: Sequence[Any], path: File, required: bool) -> Tensor:
     """The answer sets of these queries as ``[2, M]`` pairs."""
     if required and (absent := [key for key in keys if key not in answers]):
         raise InputError(f"{path} has no answers for the query {absent[0]}")

@@ -15,7 +15,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet, triples_of
 from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import find
-from torch_kgcr.io.betae import STEMS, answer_files, is_betae
+from torch_kgcr.io.betae import STEMS, answer_files, is_betae, order_file
 from torch_kgcr.io.pickles import dump
 from torch_kgcr.io.structures import to_tuples
 from torch_kgcr.memory import chunks
@@ -28,7 +28,7 @@ def check_destination(folder: str | Path, overwrite: bool) -> None:
     folder = Path(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    ours = r"((train|valid|test|stats)\.txt|(\w+-(queries|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
+    ours = r"((train|valid|test|stats)\.txt|(\w+-(queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
     if not overwrite:
         raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
     if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):
@@ -45,6 +45,7 @@ def write_queries(
 ) -> None:
     """Writes a graph and query sets as a BetaE folder, whole or not at all.
 
+    :func:`read_queries` gives the queries back in the same order.
     True answers that a set does not list as hard go to the easy-answers file, as in the published +H sets.
 
     Args:
@@ -57,9 +58,9 @@ def write_queries(
     sets = [queries] if isinstance(queries, QuerySet) else list(queries)
     if len({part.split for part in sets}) < len(sets):
         raise InputError("two of the query sets are for one split; join them with QuerySet.cat")
-    check_destination(folder, overwrite)
     end = ".gz" if compress else ""
     with atomic(folder) as scratch:
+        check_destination(folder, overwrite)
         scratch.mkdir()
         (scratch / "stats.txt").write_text(f"numentity: {kg.num_nodes}\nnumrelations: {2 * kg.num_relations}")
         for kind, names in (
@@ -86,6 +87,7 @@ def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str) ->
         listed = torch.stack([audit.query, audit.answer])
     ids = np.arange(size).astype(object)  # All sets share one Python integer for each entity.
     structures, hard, easy = (defaultdict(set) for _ in range(3))  # type: ignore[var-annotated]
+    order: dict[int, object] = {}
 
     def sets(part: QueryBatch, keys: Tensor) -> Iterable[set[int]]:
         ends = torch.bincount(keys // size, minlength=len(part)).cumsum(0).tolist()
@@ -95,17 +97,17 @@ def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str) ->
         for part in (batch[rows] for rows in chunks(len(batch), 4096)):
             structure, tuples = to_tuples(part)
             true = (
-                batch_answers(index, part.renumbered(), or_observed=True)
-                if queries.easy is None
-                else pairs_of(queries.easy, part.position)
+                batch_answers(index, part.renumbered(), or_observed=True) if queries.split != "train" else listed[:, :0]
             )
             drawn, rest = (
                 (query * size + answer).unique() for query, answer in (pairs_of(listed, part.position), true)
             )
             structures[structure].update(tuples)
+            order |= zip(part.position.tolist(), tuples, strict=True)
             hard.update(zip(tuples, sets(part, drawn), strict=True))
             easy.update(zip(tuples, sets(part, rest[~find(drawn, rest)[1]]), strict=True))
     dump(structures, folder / f"{STEMS[queries.split]}-queries.pkl{end}")
+    dump({"queries": [order[i] for i in range(len(order))]}, folder / (order_file(queries.split) + end))
     for name, answers in zip(
         answer_files(queries.split), [hard] if queries.split == "train" else [hard, easy], strict=False
     ):

@@ -1,6 +1,7 @@
 """Reading a graph from wherever it is."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,16 @@ from typing import Any
 import pandas as pd
 import torch
 
-from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, random_split, temporal_split
-from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS, split_name
-from torch_kgcr.io import betae, names, objects, rdf
-from torch_kgcr.io.files import kind_of
+from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
+from torch_kgcr.io import betae, folders, names, objects, rdf
+from torch_kgcr.io.files import File, plain_name, unzipped
 from torch_kgcr.io.layout import Format
-from torch_kgcr.io.tables import frame_table, read_table
+from torch_kgcr.io.links import read_links
+from torch_kgcr.io.tables import frame_cells, read_cells
 
 EMBEDDED = {path.name: path for path in sorted((Path(__file__).parents[1] / "datasets" / "embedded").glob("*/"))}
-_KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", *rdf.FORMATS)
 
 
 def read_graph(
@@ -29,121 +30,145 @@ def read_graph(
     columns: Sequence[str | int] | None = None,
     header: int | None = None,
     delimiter: str | None = None,
+    encoding: str | None = None,
     sheet: str | None = None,
     spaces: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    ignore: Sequence[str | int] = (),
+    entity_types: Sequence[str | int] | None = None,
+    splits: Sequence[Any] | None = None,
 ) -> KnowledgeGraph:
     """Reads a knowledge graph. Names are text, exactly as written.
 
+    A table that could mean two things raises an :class:`InputError`, which names the option that settles it.
+    An option takes a column by its name, or by its number from 1.
+
     Args:
-        source: ``"umls"`` or ``"kinships"``; a TSV, CSV, Parquet, Excel, N-Triples or Turtle file; a folder of train,
-            valid and test files; a BetaE folder; a DataFrame, a list of triples or a networkx graph; a PyG ``Data``
-            or ``HeteroData``; a PyKEEN triples factory or dataset; or a dictionary of one of these for each split.
-            Any file may be gzipped.
-        split: Whether to split a source that comes in one piece, 80 / 10 / 10. Otherwise it is all ``train``.
-        split_seed: Decides that split.
+        source: ``"umls"`` or ``"kinships"``; a table or an RDF file; a folder of train, valid and test files, or
+            BetaE's or OpenKE's; a DataFrame, a list of triples or a networkx graph; a PyG ``Data``, ``HeteroData`` or
+            dataset; a PyKEEN triples factory or dataset; the three outputs of ``RandomLinkSplit``; or a dictionary
+            with one source for each split. See :doc:`inputs`.
+        split: Whether to split a source that has no split of its own, about 80 / 10 / 10.
+            Otherwise it is all ``train``.
+        split_seed: The random seed of that split.
         temporal: Whether to pool all links and split them by their time column.
-        columns: The columns of head, relation, tail and optionally time, by name or by number from 1.
+        columns: The columns of head, relation, tail and optionally time. Two columns are the head and the tail of links
+            that all have the relation ``link``.
         header: The line of the header, or 0 if there is none.
         delimiter: The character between fields.
+        encoding: The encoding of a text file. By default UTF-8.
         sheet: The sheet of a workbook.
         spaces: Whether to ``"keep"`` or ``"strip"`` spaces around names.
+        where: Only rows with these values in these columns are links, as in ``{"label": 1}``.
+        ignore: Columns that do not change what a row means.
+        entity_types: The columns of the head's and the tail's type, where ids start again in each type.
+            Entities are then named ``type:id``.
+        splits: The values that stand for train, validation and test in a split column.
+
+    Returns:
+        The graph, on the CPU or on the device of a ``Data``. Its ``dropped`` and ``notes`` say what was left out.
+
+    Example:
+        >>> kg = read_graph([("aspirin", "treats", "fever"), ("flu", "causes", "fever")], split=False)
+        >>> kg
+        KnowledgeGraph(entities=3, relations=2, train=2, val=0, test=0)
+        >>> kg.train.edge_index.tolist()
+        [[0, 2], [1, 1]]
     """
-    options = Format(columns, header, delimiter, sheet, spaces, temporal)
-    if isinstance(source, str | os.PathLike):
-        source = graph_path(source)
-    is_betae = isinstance(source, Path) and betae.is_betae(source)
-    parts = {} if is_betae else _parts(source)
-    if is_betae or objects.has_ids(parts["train"]):
-        if temporal:
-            raise InputError("this graph has no time column to split by")
-        kg = betae.read_graph(source) if is_betae else objects.from_ids([parts.get(name) for name in SPLITS])
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    options = Format(columns, header, delimiter, encoding, sheet, spaces, where, ignore, entity_types, splits, temporal)
+    source = graph_path(source) if isinstance(source, str | os.PathLike) else objects.from_dataset(source)
+    is_betae = isinstance(source, File) and betae.is_betae(source)
+    parts = {} if is_betae or isinstance(source, KnowledgeGraph) else _parts(source)
+    if parts and not objects.has_ids(parts["train"]):
+        kg, whole = _from_tables(parts, options)
+    elif temporal:
+        raise InputError("this graph has no time column to split by")
+    elif parts:
+        kg = objects.from_ids([parts.get(name) for name in SPLITS])
         whole = len(parts) == 1 and not objects.is_split(parts["train"])
     else:
-        tables = {name: _table(part, options, name if len(parts) > 1 else "b") for name, part in parts.items()}
-        repeated = sum(table.attrs["repeated_headers"] for table in tables.values())
-        tables = _by_split_column(tables["train"]) if len(tables) == 1 and not temporal else tables
-        triples, entities, relations = names.number(list(tables.values()), spaces)
-        if temporal:
-            kg = temporal_split(torch.cat(triples, dim=1), names.times(list(tables.values())), entities, relations)
-        else:
-            found = dict(zip(tables, triples, strict=True))
-            kg = KnowledgeGraph.from_triples([found.get(s, triples[0][:, :0]) for s in SPLITS], entities, relations)
-        kg.dropped |= {"repeated_headers": repeated} if repeated else {}
-        whole = list(tables) == ["train"] and not temporal
+        kg, whole = betae.read_graph(source) if is_betae else source, False
     return random_split(kg, split_seed) if split and whole else kg
 
 
-def graph_path(source: str | os.PathLike[str]) -> Path:
+def graph_path(source: str | os.PathLike[str]) -> File:
     """The file or folder that a path or a built-in name stands for."""
     path = Path(source).expanduser()
     # A folder of results that happens to have a built-in's name does not hide it.
     if str(source) in EMBEDDED and not (
-        path.is_file() or (path.is_dir() and (_split_files(path) or betae.is_betae(path)))
+        path.is_file() or (path.is_dir() and ("train" in folders.split_files(path) or betae.is_betae(path)))
     ):
         return EMBEDDED[str(source)]
     if not path.exists():
         raise InputError(f"{source}: no such file or folder, and the built-in graphs are {' and '.join(EMBEDDED)}")
-    return path
-
-
-def _split_files(folder: Path) -> dict[str, Path]:
-    found = {}
-    for name in SPLITS:
-        stems = [spelling for spelling, split in SPELLINGS.items() if split == name]
-        files = [
-            path
-            for path in sorted(folder.iterdir())
-            if path.is_file()
-            and kind_of(path) in _KINDS
-            and path.name.lower().removesuffix(".gz").removesuffix(kind_of(path)) in stems
-        ]
-        files = [path for path in files if path.suffix != ".gz" or path.with_suffix("") not in files]
-        if len(files) > 1:
-            raise InputError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
-        if files:
-            found[name] = files[0]
-    return found
+    return unzipped(path)
 
 
 def _parts(source: Any) -> dict[str, Any]:
     """The source of each split that there is. A source in one piece is ``train``."""
-    if isinstance(source, Path) and source.is_dir():
-        parts: dict[str, Any] = _split_files(source)
-        if "train" not in parts:
+    if isinstance(source, File) and source.is_dir():
+        if "train" not in (files := folders.split_files(source)):
             raise InputError(
                 f"{source} has no train file, such as train.txt or train.csv; name one file to have it split"
             )
-        return parts
+        return {name: unzipped(path) for name, path in files.items()}
     if all(hasattr(source, name) for name in ("training", "validation", "testing")):
         source = {"train": source.training, "val": source.validation, "test": source.testing}
+    if isinstance(source, tuple | list) and len(source) == 3 and objects.has_ids(source[0]):
+        source = dict(zip(SPLITS, source, strict=True))
     if objects.has_ids(source) or not isinstance(source, Mapping):
         return {"train": source}
     parts = {split_name(name): part for name, part in source.items() if part is not None}
     if "train" not in parts:
         raise InputError("the graph has no train split")
     return {
-        name: graph_path(parts[name]) if isinstance(parts[name], str) else parts[name]
+        name: graph_path(parts[name]) if isinstance(parts[name], str | os.PathLike) else parts[name]
         for name in SPLITS
         if name in parts
     }
 
 
-def _table(source: Any, options: Format, blank_prefix: str) -> pd.DataFrame:
-    if not isinstance(source, Path):
-        return frame_table(objects.as_frame(source), "the table", options)
-    if kind_of(source) in rdf.FORMATS:
-        return frame_table(rdf.read_rdf(source, blank_prefix), str(source), Format(temporal=options.temporal))
-    return read_table(source, options)
+def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph, bool]:
+    """The graph of one table for each split, and whether it came without a split."""
+    tables = [_table(part, options, name if len(parts) > 1 else None) for name, part in parts.items()]
+    if options.where and not any(table.attrs["where"] for table in tables):
+        raise InputError(f"no table has the column {min(map(str, options.where))!r} of --where")
+    if options.splits and "split" not in tables[0]:
+        raise InputError(f"no column of {tables[0].attrs['source']} holds the values of --splits")
+    triples, entity_names, relations = names.number(tables, options)
+    is_rdf = any(isinstance(part, File) and plain_name(part).suffix in rdf.KINDS for part in parts.values())
+    entities = rdf.entity_names(entity_names) if is_rdf else entity_names
+    found = dict(zip(parts, triples, strict=True))
+    for name, table in zip(parts, tables, strict=True):
+        if "split" in table and len(parts) == 1:
+            found = {split: triples[0][:, torch.tensor((table["split"] == split).to_numpy())] for split in SPLITS}
+        elif "split" in table and (table["split"] != name).any():
+            raise InputError(
+                f"{table.attrs['source']} is the {name} file, but its column {table.attrs['split']!r} puts some rows "
+                f"in another split; pass --ignore {table.attrs['split']} to go by the files"
+            )
+    if options.temporal:
+        kg = temporal_split(torch.cat(triples, dim=1), names.times(tables), list(entities), relations)
+    else:
+        kg = KnowledgeGraph.from_triples([found.get(split, triples[0][:, :0]) for split in SPLITS], entities, relations)
+    kg.dropped |= sum((Counter(table.attrs["dropped"]) for table in tables), Counter())
+    if skipped := dict.fromkeys(name for table in tables for name in table.attrs["skipped"]):
+        kg.notes.append(f"Columns not read: {', '.join(skipped)}.")
+    return kg, len(found) == 1 and not options.temporal
 
 
-def _by_split_column(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """A table's rows for each split, if it has a column that names them. Otherwise it is all ``train``."""
-    if "split" not in table:
-        return {"train": table}
-    split = table["split"].map(lambda text: SPELLINGS.get(text.strip().lower(), "")).astype(object)
-    if (split == "").all():
-        return {"train": table}
-    if (split == "").any():
-        line = (split == "").idxmax()
-        raise InputError(f"{names.place(table, line)}: {unknown('split', table['split'][line], SPLITS)}")
-    return {name: table[split == name] for name in SPLITS if (split == name).any()}
+def _table(source: Any, options: Format, split: str | None) -> pd.DataFrame:
+    if not isinstance(source, File):
+        cells = frame_cells(objects.as_frame(source), "the table", options)
+    elif plain_name(source).suffix in rdf.KINDS:
+        statements = rdf.read_rdf(source, split or "b", options.encoding)
+        return read_links(frame_cells(statements, str(source), Format()), Format(temporal=options.temporal))
+    elif folders.is_openke(source) and options.columns is None:
+        return folders.read_openke(source, options)
+    else:
+        cells = read_cells(source, options)
+    # A list of triples has its order by definition. A file or a DataFrame only by custom.
+    by_position = not cells.attrs["named"] and isinstance(source, File | pd.DataFrame)
+    cells.attrs |= {"one_of_several": split is not None, "by_position": by_position}
+    return read_links(cells, options)

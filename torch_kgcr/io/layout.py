@@ -1,184 +1,158 @@
-"""Finding the header and the columns of a table."""
+"""Finding the header of a table, and its columns of head, relation and tail."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+import pandas as pd
 
 from torch_kgcr.errors import InputError, unknown
 
 ROLES = ("head", "relation", "tail")
-_ENDS = [
-    ("head", "tail"),
-    ("subject", "object"),
-    ("source", "target"),
-    ("from", "to"),
-    ("src", "dst"),
-    ("subj", "obj"),
-    ("entity1", "entity2"),
-    ("node1", "node2"),
-]
-_RELATIONS = [{"relation", "predicate", "relationship", "rel", "pred"}, {"property", "edge", "type", "label"}]
+_PAIRS = "head/tail subject/object source/target from/to src/dst subj/obj entity1/entity2 node1/node2"
+ENDS = [tuple(pair.split("/")) for pair in _PAIRS.split()]
+_RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "interaction"}
+_MAYBE_RELATIONS = {"property", "edge", "link", "type", "label", "kind"}
 _TIMES = {"time", "timestamp", "date", "datetime", "year"}
+_NEO4J = {"start": "head", "end": "tail", "type": "relation"}
+NUMBER = r"[-+]?[\d.][\d.,:/ eETZ+%-]*"  # Or a date.
 
 
 @dataclass(frozen=True)
 class Format:
-    """What settles a file that is ambiguous. Each field is found from the file if it is ``None``.
-
-    Attributes:
-        columns: The columns of head, relation, tail and optionally time, by name or by number from 1.
-        header: The line of the header, or 0 if there is none.
-        delimiter: The character between fields.
-        sheet: The sheet of a workbook.
-        spaces: Whether to ``"keep"`` or ``"strip"`` spaces around names.
-        temporal: Whether times are wanted.
-    """
+    """The options of :func:`~torch_kgcr.read_graph` that settle what a table means."""
 
     columns: Sequence[str | int] | None = None
     header: int | None = None
     delimiter: str | None = None
+    encoding: str | None = None
     sheet: str | None = None
     spaces: str | None = None
+    where: Mapping[str, str] | None = None
+    ignore: Sequence[str | int] = ()
+    entity_types: Sequence[str | int] | None = None
+    splits: Sequence[str] | None = None
     temporal: bool = False
 
     def __post_init__(self) -> None:
-        if self.columns is not None and len(self.columns) not in (3, 4):
-            raise InputError(
-                f"--columns takes head, relation, tail and optionally time; got {len(self.columns)} columns"
-            )
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise InputError(f"--delimiter takes one character, or 'tab'; got {self.delimiter!r}")
+        for option, value, lengths, takes in (
+            ("columns", self.columns, (2, 3, 4), "HEAD,RELATION,TAIL[,TIME], or HEAD,TAIL"),
+            ("delimiter", self.delimiter, (1,), "one character, 'tab' or 'space'"),
+            ("entity-types", self.entity_types, (2,), "the columns of the head's type and the tail's"),
+            ("splits", self.splits, (3,), "the values for TRAIN,VALID,TEST"),
+        ):
+            if value is not None and len(value) not in lengths:
+                raise InputError(f"--{option} takes {takes}; got {value!r}")
         if self.spaces not in (None, "keep", "strip"):
             raise unknown("--spaces", self.spaces, ["keep", "strip"])
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"unknown --encoding {self.encoding!r}; try utf-8, utf-16 or cp1252") from None
 
 
-class Layout(NamedTuple):
-    """Where a table's links are.
-
-    Attributes:
-        header: The header's line, or 0.
-        columns: The positions of head, relation, tail and, if wanted, time.
-        width: The number of columns. A row with more has split a name in two.
-        split: The position of a column named "split".
-    """
-
-    header: int
-    columns: list[int]
-    width: int
-    split: int | None = None
-
-
-def width_of(row: Sequence[str]) -> int:
-    """The number of fields up to the last that holds anything."""
-    return max((i + 1 for i, field in enumerate(row) if field.strip()), default=0)
-
-
-def _word(name: str) -> str:
+def word(name: str) -> str:
+    """What a column's name comes to: ``Source_ID`` is ``source``, and Neo4j's ``:START_ID`` is ``head``."""
+    if neo4j := re.fullmatch(r"(?:\w*:|_)(start|end|type)(?:_id)?(\(.*\))?", name.strip().casefold()):
+        return _NEO4J[neo4j[1]]
     return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", re.sub(r"[\W_]", "", name.casefold()))
-
-
-def _numbered(options: Format) -> bool:
-    return all(str(column).strip().isdigit() for column in options.columns or ())
 
 
 def header_line(rows: Sequence[Sequence[str]], options: Format) -> int:
     """The line among the first rows that names the columns, or 0."""
     if options.header is not None:
         return options.header
-    wanted = set() if _numbered(options) else {str(column).strip().casefold() for column in options.columns or ()}
+    wanted = {text for column in options.columns or () if not (text := str(column).strip().casefold()).isdigit()}
     for line, row in enumerate(rows[:30], start=1):
-        words = {_word(field) for field in row}
-        ends = any(head in words for head, _ in _ENDS) and any(tail in words for _, tail in _ENDS)
-        if len(wanted & {field.strip().casefold() for field in row}) >= 2 or (
-            ends and len(words - {""}) >= 2 and width_of(row) >= 3
-        ):
+        words = set(map(word, row))
+        ends = any(head in words for head, _ in ENDS) and any(tail in words for _, tail in ENDS)
+        if ends or len(wanted & {field.strip().casefold() for field in row}) >= 2:
             return line
     return 0
 
 
-def find_layout(rows: Sequence[Sequence[str]], source: str, options: Format) -> Layout:
-    """The layout of a table that starts with these rows."""
-    filled = [[i for i, field in enumerate(row) if field.strip()] for row in rows]
-    if not any(filled):
-        raise InputError(f"{source} is empty")
-    header = header_line(rows, options)
-    if not 0 <= header <= len(rows):
-        raise InputError(f"{source} has no line {header} to be the header")
-    if (
-        header
-        and options.header is None
-        and any(len(fields) >= len(filled[header - 1]) for fields in filled[: header - 1])
-    ):
-        raise InputError(
-            f"{source}, line {header} looks like a header, but full rows stand above it; "
-            f"pass --header {header} to skip them, or --header 0 if all rows are links"
-        )
-    names = [field.strip() for field in rows[header - 1]] if header else []
-    widths = [width_of(row) for row in rows if width_of(row)]
-    width = width_of(names) if header else max(3, max(sorted(set(widths)), key=widths.count))
+def column(cells: pd.DataFrame, wanted: str | int) -> int:
+    """The position of the column that an option gives, by name or by number from 1."""
+    text, names = str(wanted).strip(), cells.attrs["names"]
+    found = [i for i, name in enumerate(names) if name.casefold() == text.casefold()]
+    if len(found) > 1:
+        raise InputError(f"{cells.attrs['source']} has two columns named {text!r}; give its number instead")
+    if not found and not (text.isdigit() and 1 <= int(text) <= len(names)):
+        raise InputError(f"{cells.attrs['source']}: {unknown('column', text, names)}")
+    return found[0] if found else int(text) - 1
+
+
+def values(cells: pd.DataFrame, position: int) -> pd.Index:
+    """The distinct texts of a column, stripped and in lower case, less the empty one."""
+    found = cells[position].cat.remove_unused_categories().cat.categories.str.strip().str.lower()
+    return found[found != ""].unique()
+
+
+def ambiguous(cells: pd.DataFrame, columns: Sequence[int | str], problem: str, way_out: str) -> InputError:
+    """The error for a table that can be read in two ways, with its first rows as they would be read."""
+    rows = [f"  {tuple(row)!r:.150}" for row in cells[list(columns)].head(3).itertuples(index=False)]
+    roles = "head, relation, tail" if len(columns) == 3 else "head, tail"
+    return InputError("\n".join([f"{cells.attrs['source']}: {problem}. Read as ({roles}), it starts:", *rows, way_out]))
+
+
+def link_columns(cells: pd.DataFrame, options: Format) -> dict[str, int]:
+    """The positions of ``head``, ``tail``, ``relation`` unless there is none, and ``time`` if it is wanted."""
+    words = list(map(word, cells.attrs["names"]))
     if options.columns is not None:
-        width = width if header else max(widths)
-        columns = [_position(column, names, width, source) for column in options.columns]
-    elif header:
-        columns = _by_usual_names(names, f"{source}, line {header}")
+        found = [column(cells, wanted) for wanted in options.columns]
     else:
-        columns = _by_position(rows, sorted({i for fields in filled for i in fields}), width, source)
-    if len(set(columns)) < len(columns):
-        raise InputError(f"{source}: --columns names one column twice")
-    if options.temporal and len(columns) == 3:
-        times = (
-            [i for i, name in enumerate(names) if _word(name) in _TIMES]
-            if header
-            else list(range(max(columns) + 1, width))[:1]
-        )
-        if len(times) != 1:
-            raise InputError(
-                f"{source} has {len(times) or 'no'} time columns; name one with --columns HEAD,RELATION,TAIL,TIME"
-            )
-        columns += times
-    split = next((i for i, name in enumerate(names) if _word(name) == "split" and i not in columns), None)
-    return Layout(header, columns[: 3 + options.temporal], max(width, max(columns) + 1), split)
+        found = _by_name(cells, words) if cells.attrs["named"] else _by_position(cells)
+    if len(set(found)) < len(found):
+        raise InputError(f"{cells.attrs['source']}: --columns names one column twice")
+    roles = dict(zip(ROLES[::2] if len(found) == 2 else [*ROLES, "time"], found, strict=False))
+    if options.temporal and "time" not in roles:
+        named = [i for i, name in enumerate(words) if name in _TIMES]
+        if len(times := named if cells.attrs["named"] else list(range(max(found) + 1, len(words)))[:1]) != 1:
+            count = f"{cells.attrs['source']} has {len(times) or 'no'} time columns"
+            raise InputError(f"{count}; name one with --columns HEAD,RELATION,TAIL,TIME")
+        roles["time"] = times[0]
+    return roles
 
 
-def _position(column: str | int, names: list[str], width: int, source: str) -> int:
-    text, folded = str(column).strip(), [name.casefold() for name in names]
-    if folded.count(text.casefold()) > 1:
-        raise InputError(f"{source} has two columns named {text!r}; give --columns by number")
-    if text.casefold() in folded:
-        return folded.index(text.casefold())
-    if text.isdigit() and 1 <= int(text) <= width:
-        return int(text) - 1
-    raise InputError(f"{source}: {unknown('column', text, names or map(str, range(1, width + 1)))}")
-
-
-def _by_usual_names(names: list[str], place: str) -> list[int]:
-    words = [_word(name) for name in names]
+def _by_name(cells: pd.DataFrame, words: list[str]) -> list[int]:
+    names = cells.attrs["names"]
 
     def named(wanted: set[str]) -> list[int]:
-        found = [i for i, word in enumerate(words) if word in wanted]
-        return [i for i in found if names[i].casefold() in wanted] or found  # "relation" wins over "relation_type".
+        found = [i for i, name in enumerate(words) if name in wanted]  # "relation" wins over "relation_type".
+        exact = [i for i in found if names[i].casefold() in wanted]
+        return exact or [i for i in found if not names[i].casefold().endswith("type")] or found
 
     # A matching pair settles it: beside subject and object, "source" is where the row came from.
-    pairs = [pair for pair in _ENDS if set(pair) <= set(words)] or _ENDS
-    pairs = [pair for pair in pairs if pair in _ENDS[:3] and set(pair) <= set(words)] or pairs
+    pairs = [pair for pair in ENDS if set(pair) <= set(words)] or ENDS
+    pairs = [pair for pair in pairs if pair in ENDS[:3] and set(pair) <= set(words)] or pairs
     heads, tails = (named({pair[end] for pair in pairs}) for end in (0, 1))
-    others = [i for i, name in enumerate(names) if name and i not in heads + tails]
-    relations = named(_RELATIONS[0]) or named(_RELATIONS[1]) or others
-    for role, found in zip(ROLES, (heads, relations, tails), strict=True):
-        if len(found) != 1:
-            choices = " or ".join(repr(names[i]) for i in found or others)
-            raise InputError(
-                f"{place}: cannot tell which column is the {role}{f' ({choices})' if choices else ''}; "
-                "name the three with --columns HEAD,RELATION,TAIL"
-            )
-    return heads + relations + tails
-
-
-def _by_position(rows: Sequence[Sequence[str]], used: list[int], width: int, source: str) -> list[int]:
-    numbers = [row[used[0]].strip() for row in rows if width_of(row) == width][1:]
-    if len(used) > 3 and len(numbers) > 2 and numbers in ([str(i + k) for i in range(len(numbers))] for k in (0, 1, 2)):
+    if len(heads) != 1 or len(tails) != 1:
+        role = "tail" if len(heads) == 1 else "head"
         raise InputError(
-            f"{source} has no header, and its first column looks like row numbers; pass --columns 2,3,4 or 1,2,3"
+            f"{cells.attrs['source']}: cannot tell which column is the {role} ({', '.join(names)}); "
+            "name the three with --columns HEAD,RELATION,TAIL"
         )
+    (head,), (tail,) = heads, tails
+    others = [i for i in cells if i not in (head, tail) and len(values(cells, i))]
+    texts = [i for i in others if not values(cells, i).str.fullmatch(f"{NUMBER}|(un)?directed|true|false").all()]
+    only = [i for i in texts if len(texts) == 1 and (words[i] in _MAYBE_RELATIONS or head < i < tail)]
+    only += [i for i in others if not only and names[i].casefold() in ("edge_type", "type_id")]
+    if len(relations := named(_RELATIONS) or only) != 1:
+        guess = (relations or texts)[-1:]
+        ways = [f"--columns {names[head]},{names[i]},{names[tail]}" for i in relations or texts or others]
+        way_out = f"--columns {names[head]},{names[tail]} if all links are of one relation."
+        problem = "cannot tell which column is the relation"
+        raise ambiguous(cells, [head, *guess, tail], problem, "Pass " + ", or ".join([*ways[:4], way_out]))
+    return [head, *relations, tail]
+
+
+def _by_position(cells: pd.DataFrame) -> list[int]:
+    used = [i for i in cells if len(values(cells, i))]
+    numbers = cells[used[0]].iloc[1:200].str.strip().tolist()
+    if len(used) > 3 and len(numbers) > 2 and numbers in ([str(i + k) for i in range(len(numbers))] for k in (0, 1, 2)):
+        problem = "it has no header, and its first column looks like row numbers"
+        raise ambiguous(cells, used[:3], problem, "Pass --columns 2,3,4 or --columns 1,2,3.")
+    if len(used) > 4 and sum(not values(cells, i).str.fullmatch(NUMBER).all() for i in used[3:]) and not cells.empty:
+        problem = f"it has {len(used)} columns and no header"
+        raise ambiguous(cells, used[:3], problem, "Pass --columns 1,2,3, or the right three, with any --entity-types.")
     return used[:3] if len(used) >= 3 else [0, 1, 2]

@@ -9,20 +9,44 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.layout import ROLES
+from torch_kgcr.io.layout import ROLES, Format, ambiguous
+from torch_kgcr.io.links import place
+
+# Numbers that do not sort as the dates that they spell: 01.2015, 31.01, 31012015, and 2015.9 beside 2015.10.
+_FALSE_NUMBERS = (r"\d\d?\.(19|20)\d{0,2}", r"\d\d?\.(0[1-9]|1[0-2])", r"\d{1,4}(19|20)\d\d", r"\d{4}\.([1-9]|1[0-2])")
 
 
-def number(tables: Sequence[pd.DataFrame], spaces: str | None) -> tuple[list[Tensor], list[str], list[str]]:
+def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor], list[str], list[str]]:
     """Each table as ``[3, E]`` ids, and the names of entities and relations, numbered by first appearance."""
-    ends, entities = _number(tables, ["head", "tail"], spaces)
-    middles, relations = _number(tables, ["relation"], spaces)
+    middles, relations = _number(tables, ["relation"], options.spaces)
+    ends, entities = _number([_without_float_ids(table) for table in tables], ["head", "tail"], options.spaces)
     triples = [torch.stack([pair[:, 0], rel[:, 0], pair[:, 1]]) for pair, rel in zip(ends, middles, strict=True)]
+    _check_quotes(tables, entities.append(relations), set(relations))
     for table, ids in zip(tables, triples, strict=True):
-        _check_first_row(table, ids)
-    return triples, entities, relations
+        if table.attrs["unit"] == "line" and not table.attrs["named"] and options.header is None:
+            _check_first_row(table, ids)
+    if tables[0].attrs.get("by_position") and options.columns is None:
+        _check_order(tables[0])
+    if typed := [(table, ids) for table, ids in zip(tables, triples, strict=True) if "head_type" in table]:
+        _check_types(typed, entities)
+    return triples, entities.tolist(), relations.tolist()
 
 
-def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None) -> tuple[list[Tensor], list[str]]:
+def _without_float_ids(table: pd.DataFrame) -> pd.DataFrame:
+    """pandas writes a column of integer ids that once had a gap as ``7.0``, beside another that has ``7``."""
+    for end, other in (("head", "tail"), ("tail", "head")):
+        if table[end].iloc[0].endswith(".0") and (names := _distinct(table[end])).str.fullmatch(r"\d+\.0").all():
+            ids = _distinct(table[other])
+            if ids.str.isdigit().all() and ids.isin(names.str[:-2]).any():
+                return table.assign(**{end: table[end].str[:-2].astype("category")})
+    return table
+
+
+def _distinct(column: pd.Series) -> pd.Index:
+    return column.cat.remove_unused_categories().cat.categories
+
+
+def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None) -> tuple[list[Tensor], pd.Index]:
     columns = [table[role].cat for table in tables for role in roles]
     written = columns[0].categories.append([column.categories for column in columns[1:]])
     merged, names = pd.factorize(written.str.strip(" \t") if spaces == "strip" else written)
@@ -31,56 +55,86 @@ def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None
     rows = np.concatenate([np.stack(codes[i : i + len(roles)], axis=1) for i in range(0, len(codes), len(roles))])
     ids, order = pd.factorize(rows.ravel())
     names = names[order]
-    _check_names(tables, roles, names, spaces)
-    return list(torch.from_numpy(ids).view(-1, len(roles)).split([len(table) for table in tables])), names.tolist()
+    if spaces is None:
+        _check_spaces(tables, roles, names)
+    return list(torch.from_numpy(ids).view(-1, len(roles)).split([len(table) for table in tables])), names
 
 
-def place(table: pd.DataFrame, line: int) -> str:
-    """Where a row of a table stands, for a message."""
-    return f"{table.attrs['source']}, {table.attrs['unit']} {line}"
+def _first_line(tables: Sequence[pd.DataFrame], roles: Sequence[str], name: str) -> str | None:
+    """Where a name first stands, if that is in a file that a person may have typed."""
+    table, used = next((t, used) for t in tables if (used := (t[list(roles)] == name).any(axis=1)).any())
+    return place(table, used.idxmax()) if table.attrs["unit"] == "line" else None
 
 
-def _check_names(tables: Sequence[pd.DataFrame], roles: list[str], names: pd.Index, spaces: str | None) -> None:
-    """Refuses names that are more likely a slip of the file than meant."""
-
-    def first_use(name: str) -> tuple[str, bool]:
-        table, used = next((t, used) for t in tables if (used := (t[roles] == name).any(axis=1)).any())
-        return place(table, used.idxmax()), table.attrs["unit"] == "line"
-
+def _check_spaces(tables: Sequence[pd.DataFrame], roles: list[str], names: pd.Index) -> None:
     stripped = names.str.strip(" \t")
-    padded = stripped[stripped != names]
-    if spaces is None and len(padded) and len(twins := padded[padded.isin(names)]):
-        name = names[(stripped == twins[0]) & (stripped != names)][0]
-        where, typed = first_use(name)
-        if typed:
+    for name in names[stripped != names][stripped[stripped != names].isin(names)][:1]:
+        if where := _first_line(tables, roles, name):
             raise InputError(
-                f"{where}: {name!r} and {twins[0]!r} differ only by spaces; "
+                f"{where}: {name!r} and {name.strip()!r} differ only by spaces; "
                 "pass --spaces strip if they are one name, or --spaces keep if they are two"
             )
-    for name in names[names.str.contains(r"\n.*[,;].*[,;]")][:1]:
-        where, typed = first_use(name)
-        if typed:
+
+
+def _check_quotes(tables: Sequence[pd.DataFrame], names: pd.Index, relations: set[str]) -> None:
+    """Refuses a name of several lines that holds a row: a stray quote has swallowed it."""
+    for name in names[names.str.contains("\n", regex=False)]:
+        rows = [re.split(" *[,;|] *", line) for line in name.split("\n")[1:]]
+        if any(len(row) > 1 and relations & set(row) for row in rows) and (where := _first_line(tables, ROLES, name)):
             raise InputError(f'{where}: a quote opens a name that runs over the next rows; write a " in a name as ""')
 
 
 def _check_first_row(table: pd.DataFrame, ids: Tensor) -> None:
-    """Refuses a first row that may be a header in other words: the only one whose names stand nowhere else."""
-    if not table.attrs["maybe_header"] or len(table) < 5 or (ids[1, 1:] == ids[1, 0]).any():
-        return
+    """Refuses a first row that may be a header in other words: one of few whose names stand nowhere else."""
     entity, relation = torch.bincount(ids[::2].flatten()), torch.bincount(ids[1])
-    alone = (entity[ids[0]] == 1) & (relation[ids[1]] == 1) & (entity[ids[2]] == 1)
-    names = ", ".join(table.iloc[0][list(ROLES)])
-    if alone[0] and alone.sum() <= max(2, len(table) // 10) and re.fullmatch(r"[\w ,.-]+", names):
-        raise InputError(
-            f"{place(table, table.index[0])}: cannot tell whether '{names}' is a header or a link; "
-            "name the columns with --columns HEAD,RELATION,TAIL, or pass --header 0 if there is no header"
+    new_ends = (entity[ids[0]] == 1).int() + (entity[ids[2]] == 1)
+    alone = (new_ends == 2) if len(table.attrs["columns"]) == 2 else (new_ends > 0) & (relation[ids[1]] == 1)
+    if len(table) >= 5 and alone[0] and alone.sum() <= max(2, len(table) // 10):
+        columns = ",".join(table.attrs["columns"])
+        way_out = (
+            f"Pass --header {table.index[0]} --columns {columns} if it is a header, or --header 0 if it is a link."
         )
+        raise ambiguous(table, ROLES, f"cannot tell whether line {table.index[0]} is a header or a link", way_out)
+
+
+def _check_order(table: pd.DataFrame) -> None:
+    """Refuses unnamed columns whose middle one looks like entities: heads and tails share names, relations are few."""
+    head, middle, tail = (_distinct(table[role]) for role in ROLES)
+    by_id = all(names.str.isdigit().all() for names in (head, middle, tail))
+    if len(table) < 3 or (not by_id and 2 * head.isin(tail).sum() > head.isin(middle).sum() + tail.isin(middle).sum()):
+        return
+    h, r, t = table.attrs["columns"]
+    for end, other, order in ((tail, head, [h, t, r]), (head, tail, [r, h, t])):
+        mixed = not by_id and 2 * middle.isin(other).sum() > min(len(middle), len(other))
+        if mixed or (len(table) >= 5 and 2 * len(end) <= len(middle)):
+            way_out = (
+                f"Pass --columns {','.join(order)} if the relation is column {order[1]}, "
+                f"--columns {order[0]},{order[2]} if there is none, "
+                f"or --columns {h},{r},{t} if the rows above are right."
+            )
+            raise ambiguous(table, ROLES, "its second column looks like entities, not relations", way_out)
+
+
+def _check_types(typed: list[tuple[pd.DataFrame, Tensor]], entities: pd.Index) -> None:
+    """Refuses a name that has two types: ids may start again in each type."""
+    ends = [(ids[i].numpy(), table[f"{ROLES[i]}_type"].to_numpy()) for table, ids in typed for i in (0, 2)]
+    pairs = pd.concat([pd.DataFrame({"id": ids, "type": kinds}).drop_duplicates() for ids, kinds in ends])
+    pairs = pairs[pairs["type"] != ""].drop_duplicates()
+    for twice in pairs["id"][pairs["id"].duplicated()].head(1):
+        table, kinds = typed[0][0], " and ".join(map(repr, pairs["type"][pairs["id"] == twice].head(2)))
+        columns = table.attrs["types"]
+        way_out = f"Pass --entity-types {columns} if those are two entities, or --ignore {columns} if they are one."
+        raise ambiguous(table, ROLES, f"{entities[twice]!r} has the types {kinds}", way_out)
 
 
 def times(tables: Sequence[pd.DataFrame]) -> Tensor:
     """The order of the tables' times, which are all numbers or all ISO 8601 dates."""
     codes, texts = pd.factorize(pd.concat([table["time"].astype(str) for table in tables]))
     values = pd.to_numeric(texts.str.strip(), errors="coerce")
+    shapes = [shape for shape in _FALSE_NUMBERS if texts.str.strip().str.fullmatch(shape).all()]
+    if shapes and (shapes != [_FALSE_NUMBERS[-1]] or texts.str.len().nunique() > 1):
+        where = place(tables[0], tables[0].index[0])
+        raise InputError(f"{where}: the time {texts[0]!r} may be a number or a date; write dates as 2024-01-31")
     if values.isna().any():
         dates = pd.to_datetime(texts.str.strip(), format="ISO8601", errors="coerce", utc=True)
         if dates.isna().any():

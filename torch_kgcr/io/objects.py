@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, Dataset, HeteroData
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, to_data
-from torch_kgcr.graph.edges import has_edge_mask
+from torch_kgcr.graph.pyg_splits import has_splits, label_key
 from torch_kgcr.io.layout import ROLES
 
 _MASKS = ("train_mask", "val_mask", "test_mask")
@@ -21,8 +21,19 @@ def has_ids(source: Any) -> bool:
     return isinstance(source, Data | HeteroData) or hasattr(source, "mapped_triples")
 
 
+def from_dataset(source: Any) -> Any:
+    """The one graph of a PyG dataset. Any other source is returned as it is."""
+    if not isinstance(source, Dataset):
+        return source
+    if len(source) != 1:
+        raise InputError(f"the dataset holds {len(source):,} graphs; pass one of them, such as dataset[0]")
+    return getattr(source, "kg", source[0])
+
+
 def from_ids(sources: list[Any]) -> KnowledgeGraph:
     """The graph of a source or ``None`` for each split, under the sources' own ids."""
+    if isinstance(sources[0], HeteroData) and any(map(label_key, sources[0].edge_stores)):
+        sources = _without_labels(sources)
     train, val, test = (None if source is None else _with_names(source) for source in sources)
     assert train is not None
     if any(part and part[1:] != train[1:] for part in (val, test)):
@@ -33,13 +44,13 @@ def from_ids(sources: list[Any]) -> KnowledgeGraph:
 def is_split(source: Any) -> bool:
     """Whether one source says which edges are held out."""
     if isinstance(source, HeteroData):
-        return any("train_mask" in store for store in source.edge_stores)
-    return isinstance(source, Data) and ("train_edge_index" in source or has_edge_mask(source))
+        return any(mask in store for store in source.edge_stores for mask in _MASKS)
+    return isinstance(source, Data) and has_splits(source)
 
 
 def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
     if isinstance(source, Data):
-        return _from_rel_link_pred(source) if "train_edge_index" in source else source, None, None
+        return source, None, None
     if isinstance(source, HeteroData):
         return _from_hetero(source)
     sizes = source.num_entities, source.real_num_relations
@@ -50,14 +61,25 @@ def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
     return to_data(source.mapped_triples.T, *sizes), entities, relations
 
 
-def _from_rel_link_pred(source: Data) -> Data:
-    """PyG's ``RelLinkPredDataset`` keeps each split apart. Its ``edge_index`` has inverses, and is left out."""
-    stems = ("train", "valid", "test")
-    types = [source[f"{stem}_edge_type"] for stem in stems]
-    edge_index = torch.cat([source[f"{stem}_edge_index"] for stem in stems], dim=1)
-    split = torch.cat([torch.full_like(part, i) for i, part in enumerate(types)])
-    masks = {mask: split == i for i, mask in enumerate(_MASKS)}
-    return Data(edge_index=edge_index, edge_type=torch.cat(types), num_nodes=source.num_nodes, **masks)
+def _without_labels(outputs: list[Any]) -> list[Any]:
+    """The outputs of ``RandomLinkSplit`` as graphs of each split's true links, less the reversed copies of a type."""
+    if outputs[1] is None or outputs[2] is None:
+        raise InputError("RandomLinkSplit has three outputs; pass them all: read_graph((train, val, test))")
+    train, val, test = outputs
+    graphs = [HeteroData({kind: {"num_nodes": train[kind].num_nodes} for kind in train.node_types}) for _ in outputs]
+    for kind in train.edge_types:
+        key, edges = label_key(val[kind]), val[kind].edge_index  # Those of val are all the training links.
+        if key is None and test[kind].num_edges != val[kind].num_edges:  # One of rev_edge_types.
+            continue
+        graphs[0][kind].edge_index = edges
+        for graph, store in zip(graphs[1:], (val[kind], test[kind]), strict=True):
+            if key is None:
+                graph[kind].edge_index = edges[:, :0]
+            else:  # False links have the label 0, and are no edges of the next output.
+                pairs = val[kind][f"{key}_index"]
+                has_false = pairs.shape[1] > test[kind].num_edges - edges.shape[1] or not pairs.shape[1]
+                graph[kind].edge_index = store[f"{key}_index"][:, (store[key] != 0) | (not has_false)]
+    return graphs
 
 
 def _from_hetero(graph: HeteroData) -> tuple[Data, list[str], list[str]]:
@@ -67,15 +89,13 @@ def _from_hetero(graph: HeteroData) -> tuple[Data, list[str], list[str]]:
     relations = [kind[1] if middles.count(kind[1]) == 1 else ":".join(kind) for kind in graph.edge_types]
     data = graph.to_homogeneous(node_attrs=[], edge_attrs=[])
     data = Data(edge_index=data.edge_index, edge_type=data.edge_type, num_nodes=len(entities))
-    for mask in _MASKS if is_split(graph) else ():  # An edge type without masks is all for training.
-        data[mask] = torch.cat(
-            [
-                store[mask]
-                if mask in store
-                else store.edge_index.new_full((store.num_edges,), mask == "train_mask").bool()
-                for store in graph.edge_stores
-            ]
-        )
+    parts = []
+    for store in graph.edge_stores if is_split(graph) else ():
+        none = store.edge_index.new_zeros(store.num_edges, dtype=torch.bool)
+        val, test = (store.get(mask, none).bool() for mask in _MASKS[1:])
+        parts.append(torch.stack([store.get("train_mask", ~(val | test)).bool(), val, test]))
+    if parts:
+        data.train_mask, data.val_mask, data.test_mask = torch.cat(parts, dim=1)
     return data, entities, relations
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.files import opened
+from torch_kgcr.io.files import File, opened
 
 _ALLOWED = {("collections", "defaultdict"): defaultdict, ("builtins", "set"): set, ("__builtin__", "set"): set}
 
 
 class _Restricted(pickle.Unpickler):
-    def __init__(self, stream: IO[bytes], path: Path) -> None:
+    def __init__(self, stream: IO[bytes], path: File) -> None:
         super().__init__(stream)
         self.path = path
 
@@ -23,7 +23,7 @@ class _Restricted(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
-def load_dict(path: Path) -> dict[Any, Any]:
+def load_dict(path: File) -> dict[Any, Any]:
     """The dictionary in a pickle. One that names any global but ``defaultdict`` and ``set`` is refused."""
     with opened(path) as stream:
         try:

@@ -10,17 +10,17 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex, Vocabulary, triples_of
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io import betae, query2box
-from torch_kgcr.io.files import read_text
+from torch_kgcr.io.files import File, read_text, unzipped
 from torch_kgcr.query.sparql import parse_text
 
 
-def holds_queries(path: Path, split: str) -> bool:
+def holds_queries(path: File, split: str) -> bool:
     """Whether a path is a folder with queries for a split."""
     return betae.queries_file(path, split) is not None or bool(query2box.files(path, split))
 
 
 def read_queries(
-    path: str | Path, kg: KnowledgeGraph, split: str = "test", *, ids_of: str | Path | None = None
+    path: str | File, kg: KnowledgeGraph, split: str = "test", *, ids_of: str | File | None = None
 ) -> QuerySet:
     """Reads a BetaE folder, a Query2box folder, or a file of SPARQL queries.
 
@@ -29,16 +29,17 @@ def read_queries(
         kg: The graph. A folder with names is matched to it by name. One without must share its ids.
         split: The split whose links the queries miss.
         ids_of: For a folder without names, the BetaE folder whose ids it shares, if ``kg`` has others.
+
+    Returns:
+        The queries by id, on the graph's device, with any answers that the folder lists.
     """
-    path, split = Path(path).expanduser(), split_name(split)
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
+    path, split = _found(path), split_name(split)
     if path.is_file():
         return _read_sparql(path, kg, split)
     queries = (
         query2box if query2box.files(path, split) and not betae.queries_file(path, split) else betae
     ).read_queries(path, split)
-    entities, relations = betae.read_names(Path(ids_of or path))
+    entities, relations = betae.read_names(_found(ids_of or path))
     own = Vocabulary(entities or kg.entities, "entity"), Vocabulary(relations or kg.relations, "relation")
     try:
         queries.check(*map(len, own))
@@ -54,7 +55,14 @@ def read_queries(
     return queries.to(kg.device)
 
 
-def _read_sparql(path: Path, kg: KnowledgeGraph, split: str) -> QuerySet:
+def _found(path: str | File) -> File:
+    path = Path(path).expanduser() if isinstance(path, str | Path) else path
+    if not (path.exists() or path.is_dir()):
+        raise InputError(f"{path}: no such file or folder")
+    return unzipped(path)
+
+
+def _read_sparql(path: File, kg: KnowledgeGraph, split: str) -> QuerySet:
     queries = []
     for line, query in parse_text(read_text(path), str(path)):
         try:
@@ -74,7 +82,7 @@ def _renumbered(queries: QuerySet, entity: Tensor, relation: Tensor) -> QuerySet
     return QuerySet(batches, hard, easy, queries.split)
 
 
-def _check_split(theirs: KnowledgeGraph, kg: KnowledgeGraph, split: str, path: Path) -> None:
+def _check_split(theirs: KnowledgeGraph, kg: KnowledgeGraph, split: str, path: File) -> None:
     seen = TripleIndex(kg.observed(split)).contains(*triples_of(theirs.split(split)).to(kg.device))
     if seen.any():
         raise InputError(

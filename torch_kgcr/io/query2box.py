@@ -1,11 +1,9 @@
 """Query2box's folders, which have one file of hard answers for each query type."""
 
-from pathlib import Path
-
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QuerySet
 from torch_kgcr.io.betae import STEMS, answer_pairs
-from torch_kgcr.io.files import locate
+from torch_kgcr.io.files import File, locate
 from torch_kgcr.io.pickles import load_dict
 from torch_kgcr.io.structures import to_batch
 
@@ -25,12 +23,12 @@ _FILES = {
 }
 
 
-def files(folder: Path, split: str) -> dict[str, Path]:
+def files(folder: File, split: str) -> dict[str, File]:
     """The answer files that a folder has for a split."""
     return {kind: path for kind in _FILES if (path := locate(folder, f"{STEMS[split]}_ans_{kind}_hard.pkl"))}
 
 
-def read_queries(folder: Path, split: str) -> QuerySet:
+def read_queries(folder: File, split: str) -> QuerySet:
     """One split's queries, sorted within each type, with their hard answers."""
     sets = []
     for kind, path in files(folder, split).items():

@@ -1,71 +1,120 @@
-"""Tables of links: delimited text, Parquet, Excel and DataFrames."""
+"""Tables as cells of text: delimited text, JSON Lines, Parquet, Excel and DataFrames."""
 
 import csv
 import datetime
 import io
 import re
 import zipfile
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from torch_kgcr.errors import InputError, import_extra, unknown
-from torch_kgcr.io.files import check_size, kind_of, opened
-from torch_kgcr.io.layout import ROLES, Format, Layout, find_layout, header_line, width_of
+from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, plain_name
+from torch_kgcr.io.layout import Format, header_line
 
+KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**17
-_DELIMITERS = "\t,;|"
 
 
-def read_table(path: Path, options: Format) -> pd.DataFrame:
-    """A file's categorical ``head``, ``relation``, ``tail`` and maybe ``time`` and ``split``, indexed by line."""
-    if kind_of(path) in (".parquet", ".pq"):
-        return frame_table(_read_parquet(path), str(path), options)
-    if kind_of(path) in (".xlsx", ".xlsm"):
-        cells = _read_excel(path, options.sheet)
-        layout = find_layout(cells.head(_SAMPLE_ROWS).to_numpy().tolist(), str(path), options)
-        return _links(cells, layout, str(path), options)
-    if kind_of(path) in (".xls", ".ods", ".json", ".jsonld", ".xml", ".rdf", ".owl", ".zip", ".pkl", ".nq", ".trig"):
+def read_cells(path: File, options: Format) -> pd.DataFrame:
+    """A file's rows under its header, as categorical text, indexed by line and with columns numbered from 0.
+
+    Its ``attrs`` are the ``source``, the ``unit`` of its index, the columns' ``names``, and whether they are ``named``.
+    """
+    kind = plain_name(path).suffix
+    if kind in (".parquet", ".pq", ".jsonl", ".ndjson"):
+        return frame_cells(_read_parquet(path) if kind[1] == "p" else _read_json(path, options), str(path), options)
+    if kind in (".xls", ".ods", ".json", ".pkl", ".tar", ".tgz", ".7z", ".zst", ".trix"):
+        raise InputError(f"{path}: cannot read {kind} files; save it as CSV, TSV, JSON Lines, Parquet, .xlsx or Turtle")
+    raw = _read_excel(path, options.sheet) if kind in (".xlsx", ".xlsm") else _read_delimited(path, options)
+    raw = pd.DataFrame({i: _categorical(column) for i, column in raw.items()}, raw.index + 1)
+    rows = raw.head(_SAMPLE_ROWS).to_numpy().tolist()
+    if not (widths := [_width(row) for row in rows if _width(row)]):
+        raise InputError(f"{path} is empty")
+    if not 0 <= (header := header_line(rows, options)) <= len(rows):
+        raise InputError(f"{path} has no line {header} to be the header")
+    counts = [sum(bool(field.strip()) for field in row) for row in rows[:header]]
+    if options.header is None and any(count >= counts[-1] for count in counts[:-1]):
         raise InputError(
-            f"{path}: cannot read {kind_of(path)} files; save it as CSV, TSV, Parquet, .xlsx, N-Triples or Turtle"
+            f"{path}, line {header} looks like a header, but full rows stand above it; "
+            f"pass --header {header} to skip them, or --header 0 if all rows are links"
         )
-    return _read_delimited(path, options)
+    usual = max(widths) if options.columns else max(3, max(sorted(set(widths)), key=widths.count))
+    names = [name.strip() for name in rows[header - 1][: _width(rows[header - 1])]] if header else [""] * usual
+    cells = _tidy(raw.iloc[header:], names, str(path), "line")
+    repeated = pd.concat([cells[i] == rows[header - 1][i] for i in cells], axis=1).all(axis=1) if header else None
+    cells = cells if repeated is None else cells[~repeated]
+    cells.attrs |= {"named": header > 0, "repeated_headers": 0 if repeated is None else int(repeated.sum())}
+    return cells
 
 
-def frame_table(frame: pd.DataFrame, source: str, options: Format) -> pd.DataFrame:
-    """A DataFrame's links, as :func:`read_table` gives them."""
-    names = [str(name) for name in frame.columns]
-    usual = options.columns is not None or header_line([names], Format()) or len(names) != 3 + options.temporal
-    named = bool(usual) and not pd.api.types.is_integer_dtype(frame.columns)
-    _, columns, _, split = find_layout([names], source, Format(options.columns, int(named), temporal=options.temporal))
-    if max(columns) >= len(names):
-        raise InputError(f"{source}: expected head, relation and tail, found {len(names)} columns")
-    wanted = columns if split is None else [*columns, split]
-    cells = pd.DataFrame({i: _as_text(frame.iloc[:, column]) for i, column in enumerate(wanted)}, dtype=object)
-    layout = Layout(0, list(range(len(columns))), len(wanted), None if split is None else len(columns))
-    return _links(cells, layout, source, options, unit="row")
+def frame_cells(frame: pd.DataFrame, source: str, options: Format) -> pd.DataFrame:
+    """A DataFrame's rows, as :func:`read_cells` gives them."""
+    numbered = pd.api.types.is_integer_dtype(frame.columns)
+    names = ["" if numbered else str(name) for name in frame.columns]
+    columns = {i: _categorical(column) for i, (_, column) in enumerate(frame.items())}
+    cells = _tidy(pd.DataFrame(columns, range(1, len(frame) + 1)), names + [""] * (3 - len(names)), source, "row")
+    cells.attrs["named"] = not numbered and bool(header_line([names], Format()) or len(names) != 3 + options.temporal)
+    return cells
 
 
-def _as_text(column: pd.Series) -> np.ndarray:
-    codes, values = pd.factorize(column)
-    return np.array([*map(_cell_text, values), ""], dtype=object)[codes]  # A missing value's code is -1.
+def _width(row: list[str]) -> int:
+    return max((i + 1 for i, field in enumerate(row) if field.strip()), default=0)
+
+
+def filled(column: pd.Series) -> Any:
+    """Whether each cell of a column holds more than spaces."""
+    return (column.cat.categories.str.strip() != "")[column.cat.codes]
+
+
+def _tidy(cells: pd.DataFrame, names: list[str], source: str, unit: str) -> pd.DataFrame:
+    """Exactly the named columns, without blank rows."""
+    cells = cells.copy(deep=False)
+    for i in range(len(cells.columns), len(names)):
+        cells[i] = _categorical(pd.Series([""] * len(cells)))
+    used = pd.DataFrame({i: filled(column) for i, column in cells.items()}, cells.index)
+    if (wide := used.iloc[:, len(names) :].any(axis=1)).any():
+        raise _too_wide(f"{source}, {unit} {wide.idxmax()}: more than {len(names)} fields")
+    cells = cells.loc[used.any(axis=1), : len(names) - 1]
+    if cells.empty:
+        raise InputError(f"{source} has no links")
+    cells.attrs = {"source": source, "unit": unit, "names": [name or str(i + 1) for i, name in enumerate(names)]}
+    return cells
+
+
+def _too_wide(problem: str) -> InputError:
+    return InputError(f"{problem}; a name with the delimiter in it needs quotes, and none may hold a tab")
 
 
 def _categorical(column: pd.Series) -> pd.Categorical:
-    codes, values = pd.factorize(column)
-    return pd.Categorical.from_codes(codes, pd.Index(values, dtype=str), validate=False)
+    kind = pd.api.types.infer_dtype(column)
+    codes, found = pd.factorize(column.map(_cell_text) if kind.startswith("mixed") else column)
+    if kind != "string" or (codes < 0).any():  # A missing value's code is -1.
+        merged, found = pd.factorize(pd.Index([*map(_cell_text, found), ""]))
+        codes = merged[codes]
+    return pd.Categorical.from_codes(codes, pd.Index(found, dtype=str), validate=False)
 
 
 def _cell_text(value: Any) -> str:
+    if not (pd.api.types.is_scalar(value) or pd.api.types.is_hashable(value)) or pd.isna(value):
+        return ""
     if isinstance(value, datetime.datetime):
         return value.isoformat().removesuffix("T00:00:00")
-    return "" if value is None else str(value)
+    return str(value).removesuffix(".0" * pd.api.types.is_float(value))  # pandas turns integer ids into floats.
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_json(path: File, options: Format) -> pd.DataFrame:
+    with as_text(path, options.encoding) as stream:
+        text = stream.read()
+    try:
+        return pd.read_json(io.StringIO(text), lines=True, dtype=False, convert_dates=False, precise_float=True)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not JSON Lines, with one object on each line ({error})") from error
+
+
+def _read_parquet(path: File) -> pd.DataFrame:
     import pyarrow
     import pyarrow.parquet
 
@@ -78,7 +127,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise InputError(f"{path} is truncated or not Parquet ({error})") from error
 
 
-def _read_excel(path: Path, sheet: str | None) -> pd.DataFrame:
+def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
     openpyxl = import_extra("openpyxl", "excel")
     with opened(path) as stream:
         content = io.BytesIO(stream.read())
@@ -88,128 +137,67 @@ def _read_excel(path: Path, sheet: str | None) -> pd.DataFrame:
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is truncated or not an Excel workbook ({error})") from error
     sheets = {page.title: [list(map(_cell_text, row)) for row in page.values] for page in book.worksheets}
-    if sheet is None:
-        tables = [name for name, rows in sheets.items() if any(width_of(row) >= 3 for row in rows)] or book.sheetnames[
-            :1
-        ]
-        tables = [name for name in tables if header_line(sheets[name], Format())] or tables
-        if len(tables) > 1:
-            raise InputError(f"{path} has the sheets {', '.join(map(repr, tables))}; choose one with --sheet")
-        sheet = tables[0]
-    if sheet not in sheets:
+    tables = [name for name, rows in sheets.items() if any(_width(row) >= 3 for row in rows)] or list(sheets)[:1]
+    tables = [name for name in tables if header_line(sheets[name], Format())] or tables
+    if sheet is None and len(tables) > 1:
+        raise InputError(f"{path} has the sheets {', '.join(map(repr, tables))}; choose one with --sheet")
+    if sheet is not None and sheet not in sheets:
         raise InputError(f"{path}: {unknown('sheet', sheet, sheets)}")
-    return pd.DataFrame(sheets[sheet])
+    return pd.DataFrame(sheets[sheet or tables[0]])
 
 
-def _read_delimited(path: Path, options: Format) -> pd.DataFrame:
-    with opened(path) as stream:
-        start = io.TextIOWrapper(stream, "utf-8-sig").read(_SAMPLE_CHARACTERS)
+def _read_delimited(path: File, options: Format) -> pd.DataFrame:
+    with as_text(path, options.encoding) as stream:
+        start = stream.read(_SAMPLE_CHARACTERS)
     if "\0" in start:
-        raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    lines = start.split("\n")[: -1 if len(start) == _SAMPLE_CHARACTERS else None][:_SAMPLE_ROWS]
+        raise not_text(path, options.encoding, "it holds NUL bytes")
+    lines = start.removeprefix("\ufeff").split("\n")[: -1 if len(start) == _SAMPLE_CHARACTERS else None][:_SAMPLE_ROWS]
     if len(start) == _SAMPLE_CHARACTERS and not any(lines):
         raise InputError(f"{path}: no row ends within its first {_SAMPLE_CHARACTERS:,} characters, which is the limit")
-    dialect = _dialect(lines, str(path), options)
-    rows = list(csv.reader(lines, **dialect))
-    layout = find_layout(rows, str(path), options)
+    dialect = _dialect(lines, options.delimiter or _delimiter(lines, str(path), options), options)
+    width = max([3, *map(len, csv.reader(lines, **dialect))])
+    dialect |= {"names": range(width + 1), "na_filter": False, "skip_blank_lines": False, "low_memory": False}
 
-    def read(as_text: list[int]) -> pd.DataFrame:
-        with opened(path) as stream:
-            return pd.read_csv(
-                stream,
-                encoding="utf-8-sig",
-                header=None,
-                names=range(max(layout.width, *map(len, rows)) + 1),
-                dtype=dict.fromkeys(as_text, str) or None,
-                na_filter=False,
-                skip_blank_lines=False,
-                low_memory=False,
-                **dialect,
-            )
+    def read(dtype: dict[int, type] | None) -> pd.DataFrame:
+        with as_text(path, options.encoding) as stream:
+            return pd.read_csv(stream, dtype=dtype, **dialect)
 
     try:
         # pandas reads text several times faster when it is not told to. Only a column of numbers has to be told.
-        cells = read([])
-        if numbers := [i for i in cells if not pd.api.types.is_string_dtype(cells[i])]:
-            cells = read(numbers)
+        cells = read(None)
+        numbers = [i for i in cells if not pd.api.types.is_string_dtype(cells[i])]
+        return read(dict.fromkeys(numbers, str)) if numbers else cells
     except pd.errors.ParserError as error:
-        if match := re.search(r"line (\d+), saw (\d+)", str(error)):
-            raise _too_wide(f"{path}, line {match[1]}", layout.width) from error
+        if match := re.search(r"line (\d+), saw \d+", str(error)):
+            raise _too_wide(f"{path}, line {match[1]}: more than {width} fields") from error
         if match := re.search(r"string starting at row (\d+)", str(error)):
-            raise InputError(
-                f'{path}, line {int(match[1]) + 1}: a quote is never closed; write a " in a name as ""'
-            ) from error
+            place = f"{path}, line {int(match[1]) + 1}"
+            raise InputError(f'{place}: a quote is never closed; write a " in a name as ""') from error
         raise InputError(f"{path}: {error}") from error
-    return _links(cells, layout, str(path), options)
 
 
-def _dialect(lines: list[str], source: str, options: Format) -> dict[str, Any]:
+def _dialect(lines: list[str], delimiter: str, options: Format) -> dict[str, Any]:
+    """Tab-separated files are not quoted, unless every field is. Hand-typed ones have a space after every comma."""
+    fields = [line.split(delimiter) for line in lines if line.count(delimiter) >= 2 and line.strip(delimiter + " ")]
+    all_quoted = fields and all(f[:1] == f[-1:] == '"' for row in fields for f in row[:3] if f and not f.isdigit())
+    spaced = delimiter == " " or options.spaces != "keep" and all(f[:1] == " " for row in fields for f in row[1:] if f)
+    quoting = csv.QUOTE_MINIMAL if delimiter != "\t" or all_quoted else csv.QUOTE_NONE
+    return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": spaced}
+
+
+def _delimiter(lines: list[str], source: str, options: Format) -> str:
     """The delimiter under which the first lines have a header or, failing that, three fields."""
-
-    def with_delimiter(delimiter: str) -> dict[str, Any]:
-        fields = [line.split(delimiter) for line in lines if line.count(delimiter) >= 2 and line.strip(delimiter + " ")]
-        # Tab-separated files are not quoted, unless every field is. Hand-typed ones have a space after every comma.
-        quoted = delimiter != "\t" or all(
-            f[:1] == f[-1:] == '"' for row in fields for f in row[:3] if f and not f.isdigit()
-        )
-        spaced = options.spaces != "keep" and all(f[:1] == " " for row in fields for f in row[1:] if f)
-        quoting = csv.QUOTE_MINIMAL if quoted and (fields or delimiter != "\t") else csv.QUOTE_NONE
-        return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": spaced}
-
-    if options.delimiter is not None:
-        return with_delimiter(options.delimiter)
-    fits = {}
-    for delimiter in _DELIMITERS:
-        rows = list(csv.reader(lines, **with_delimiter(delimiter)))
+    fits, texts = {}, [line.strip() for line in lines if line.strip()]
+    for delimiter in "\t,;|":
+        rows = list(csv.reader(lines, **_dialect(lines, delimiter, options)))
         if header_line(rows, Format(options.columns)):
-            return with_delimiter(delimiter)
+            return delimiter
         fits[delimiter] = (sum(len(row) >= 3 for row in rows), sum(len(row) == 2 for row in rows))
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    if 2 * max(map(sum, fits.values())) < len(texts) and " " in texts[-1]:
+        if {len(row) for row in csv.reader(texts, **_dialect(texts, " ", options))} == {3}:
+            return " "
+        raise InputError(f"{source}: no tab or comma parts {texts[-1]!r:.80}; if spaces do, pass --delimiter space")
     if len(best) > 1 and "\t" not in best:
-        raise InputError(
-            f"{source}: both {best[0]!r} and {best[1]!r} could separate the fields; choose one with --delimiter"
-        )
-    return with_delimiter(best[0])
-
-
-def _too_wide(place: str, width: int) -> InputError:
-    return InputError(f"{place}: more than {width} fields; a name with a comma needs quotes, and none may hold a tab")
-
-
-def _links(cells: pd.DataFrame, layout: Layout, source: str, options: Format, unit: str = "line") -> pd.DataFrame:
-    """The link columns of text cells, without blank rows. Checks run on distinct values, not on rows."""
-    header = cells.iloc[layout.header - 1, layout.columns] if layout.header else None
-    cells = pd.DataFrame({i: _categorical(column) for i, column in cells.items()}, cells.index + 1).iloc[
-        layout.header :
-    ]
-    filled = pd.DataFrame(
-        {i: (column.cat.categories.str.strip() != "")[column.cat.codes] for i, column in cells.items()}, cells.index
-    )
-    filled = filled.reindex(columns=range(max(layout.width, len(cells.columns))), fill_value=False)
-    used = filled.any(axis=1)
-    if not used.any():
-        raise InputError(f"{source} has no links")
-    if (wide := filled.iloc[:, layout.width :].any(axis=1)).any():
-        raise _too_wide(f"{source}, {unit} {wide.idxmax()}", layout.width)
-    if (short := used & ~filled[layout.columns].all(axis=1)).any():
-        count = int(filled.loc[short.idxmax(), layout.columns].sum())
-        wanted = "head, relation, tail and time" if options.temporal else "head, relation and tail"
-        raise InputError(
-            f"{source}, {unit} {short.idxmax()}: expected {wanted}, found {count} field{'s' * (count != 1)}"
-        )
-    repeated = (
-        used & False
-        if header is None
-        else pd.DataFrame({i: cells[i] == name for i, name in header.items()}).all(axis=1)
-    )
-    table = cells.loc[used & ~repeated, layout.columns].set_axis([*ROLES, "time"][: len(layout.columns)], axis=1)
-    if layout.split is not None:
-        table["split"] = cells[layout.split]
-    maybe_header = unit == "line" and not layout.header and options.header is None
-    table.attrs = {
-        "source": source,
-        "unit": unit,
-        "maybe_header": maybe_header,
-        "repeated_headers": int(repeated.sum()),
-    }
-    return table
+        raise InputError(f"{source}: {best[0]!r} or {best[1]!r} could part the fields; choose one with --delimiter")
+    return best[0]

@@ -17,7 +17,7 @@ from torch_kgcr.query.sparql.patterns import (
     refuse,
     variables_of,
 )
-from torch_kgcr.query.sparql.terms import is_iri, literal_name
+from torch_kgcr.query.sparql.terms import XSD, is_absolute, literal_name
 from torch_kgcr.query.tree import Entity, Query, Union, check_query
 
 MAX_CHARACTERS = 50_000
@@ -27,7 +27,7 @@ _PREFIXES = {
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
     "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
     "owl": "http://www.w3.org/2002/07/owl#",
-    "xsd": "http://www.w3.org/2001/XMLSchema#",
+    "xsd": XSD,
 }
 _CLAUSES = {
     "datasetClause": "FROM",
@@ -44,6 +44,12 @@ _PARTS = {
 }
 _TOKEN = re.compile(
     r"""\\.|<[^\s<>]*>|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#[^\n]*|[{};]|(?<![\w:?$])(?:SELECT|PREFIX|BASE)\b""", re.I
+)
+_NUMBER = re.compile(  # A number, after whatever else may hold digits.
+    r'''<[^\s<>]*>|"""[\s\S]*?"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#[^\n]*|(?:LIMIT|OFFSET)\s+\d+'''
+    r"|(?:[^\W\d]|[?$:@])(?:\\.|[\w:%-]|\.(?=[\w:%\\-]))*"
+    r"|(?P<double>[+-]?(?:\d+\.?\d*|\.\d+)e[+-]?\d+)|(?P<decimal>[+-]?\d*\.\d+)|(?P<integer>[+-]?\d+)",
+    re.I,
 )
 
 
@@ -106,8 +112,10 @@ class _Reader:
 
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"the query has more than {MAX_CHARACTERS:,} characters, which is the limit")
+        # rdflib would evaluate a bare number, and so take 007 for 7.
+        text = _NUMBER.sub(lambda m: f'"{m[0]}"^^<{XSD}{m.lastgroup}>' if m.lastgroup else m[0], text.strip("\ufeff"))
         try:
-            prologue, body = parseQuery(text.strip("\ufeff"))
+            prologue, body = parseQuery(text)
         except ParseBaseException as error:
             raise InputError(
                 f"cannot parse the SPARQL at line {error.lineno}, column {error.col}, near "
@@ -146,6 +154,8 @@ class _Reader:
 
     def group(self, node: Any, outer: set[str]) -> list[Pattern]:
         """The patterns in braces. ``outer`` are the variables that an enclosing NOT EXISTS fills in."""
+        from pyparsing import ParseResults
+
         if node.name == "SubSelect":
             raise refuse("a subquery")
         patterns: list[Pattern] = []
@@ -159,7 +169,7 @@ class _Reader:
                 groups = [self.group(graph, outer) for graph in part.graph]
                 patterns += groups[0] if len(groups) == 1 else [Alternatives(groups)]
             elif part.name == "InlineData" and len(part.var or []) == 1 and part.value:
-                values = [self.term(row[0] if isinstance(row, list) and len(row) == 1 else row) for row in part.value]
+                values = [self.term(row[0] if isinstance(row, list | ParseResults) else row) for row in part.value]
                 patterns.append(Condition(str(part.var[0]), Union.of(v for v in values if isinstance(v, Entity))))
             elif part.name == "MinusGraphPattern":  # It sees the patterns before it, and a filter its whole group.
                 patterns.append(self.negation("MINUS", self.group(part.graph, outer), variables_of(patterns), outer))
@@ -195,19 +205,22 @@ class _Reader:
     def name(self, node: Any) -> str:
         if type(node).__name__ == "URIRef":
             iri = self._iri(str(node))
-            return iri if is_iri(iri) else unquote(iri)
+            return iri if is_absolute(iri) else unquote(iri)
         if getattr(node, "name", None) != "pname":
             raise refuse("a variable as a relation" if type(node).__name__ == "Variable" else "UNDEF")
         prefix = node.prefix or ""
         if prefix not in self.prefixes:
-            raise InputError(f"unknown prefix '{prefix}:'; declare it with PREFIX, or write :{node.localname}")
+            raise InputError(
+                f"unknown prefix '{prefix}:'; declare it with PREFIX or, if the graph has this very name, "
+                f"write <{prefix}:{node.localname or ''}>"
+            )
         # Percent signs belong to an IRI, and encode a name.
         pieces = re.split(r"\\(.)", node.localname or "")
         plain = not self.prefixes[prefix]
         return self.prefixes[prefix] + "".join(unquote(p) if plain and i % 2 == 0 else p for i, p in enumerate(pieces))
 
     def _iri(self, iri: str) -> str:
-        return urljoin(self.base, iri) + "#" * iri.endswith("#") if self.base and not is_iri(iri) else iri
+        return urljoin(self.base, iri) + "#" * iri.endswith("#") if self.base and not is_absolute(iri) else iri
 
     def path(self, node: Any) -> Path:
         kind = getattr(node, "name", None)

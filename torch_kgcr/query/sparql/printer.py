@@ -6,8 +6,21 @@ from torch_kgcr.query.sparql.terms import spell
 from torch_kgcr.query.tree import Entity, Negation, Projection, Query, Union, check_query
 
 
-def to_sparql(query: Query) -> str:
-    """One line of SPARQL that :func:`parse_query` reads back as the same query."""
+def to_sparql(query: Query, namespace: str = "") -> str:
+    """Prints a query as standard SPARQL, which :func:`parse_query` reads back.
+
+    Args:
+        query: The query, by name.
+        namespace: The IRI that the prefix ``:`` stands for. Names that are not IRIs or literals have that prefix.
+
+    Returns:
+        One line: a ``SELECT`` of ``?x``, after a ``PREFIX`` if it needs one.
+
+    Example:
+        >>> from torch_kgcr import Entity
+        >>> to_sparql(Entity("virus").follow("causes"), "http://example.org/")
+        'PREFIX : <http://example.org/> SELECT DISTINCT ?x WHERE { :virus :causes ?x . }'
+    """
     check_query(query)
     numbers = count(1)
 
@@ -23,7 +36,7 @@ def to_sparql(query: Query) -> str:
                 head, tail = (variable, start) if inverse else (start, variable)
                 return [
                     *([] if isinstance(source, Entity) else patterns(source, start)),
-                    f"{head} {spell(relation)} {tail} .",
+                    f"{head} {spell(relation, entity=False)} {tail} .",
                 ]
             case Negation(branch):
                 return [f"FILTER NOT EXISTS {group(branch, variable)}"]
@@ -31,4 +44,5 @@ def to_sparql(query: Query) -> str:
                 return [" UNION ".join(group(branch, variable) for branch in branches)]
         return [pattern for branch in node.children for pattern in patterns(branch, variable)]
 
-    return f"SELECT ?x WHERE {group(query, '?x')}"
+    body = group(query, "?x")
+    return f"PREFIX : <{namespace}> " * (" :" in body) + f"SELECT DISTINCT ?x WHERE {body}"

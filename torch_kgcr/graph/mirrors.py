@@ -1,0 +1,57 @@
+"""Links that say the same thing twice, so that one gives the other away."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.graph.sparse import expand, find, unrolled
+
+TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other.
+
+
+def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
+    """Pairs each link with its mirrors.
+
+    A mirror of ``(h, r, t)`` is ``(t, r, h)``, or ``(h, s, t)`` where ``s`` nearly duplicates ``r``, or ``(t, s, h)``
+    where ``s`` nearly inverts it.
+
+    Args:
+        triples: ``[3, E]`` distinct links.
+        num_nodes: The number of entities.
+        num_relations: The number of relations.
+
+    Returns:
+        ``[2, M]`` positions in ``triples``, with each pair in both orders.
+    """
+    head, rel, tail = triples
+    ends, order = (head.minimum(tail) * num_nodes + head.maximum(tail)).sort()
+    count = ends.unique_consecutive(return_counts=True)[1]
+    start, count = (count.cumsum(0) - count)[count > 1], count[count > 1]
+    group, member = expand(start, count)
+
+    def neighbors() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """In pieces: every two links between the same entities, and a key of their relations and directions."""
+        for own, position in unrolled(start[group], count[group]):
+            one, other = order[member[own]], order[position]
+            one, other = one[one != other], other[one != other]
+            yield one, other, 2 * (rel[one] * num_relations + rel[other]) + (head[one] != head[other])
+
+    counted = [torch.stack(key.unique(return_counts=True)) for _, _, key in neighbors()]
+    key, times = torch.cat([head.new_empty(2, 0), *counted], dim=1)
+    key, slot = key.unique(return_inverse=True)
+    shared = torch.zeros_like(key).index_add_(0, slot, times)
+    left, right, size = key // 2 // num_relations, key // 2 % num_relations, rel.bincount(minlength=num_relations)
+    twins = key[(left == right) | (shared >= TWIN_SHARE * size[left].maximum(size[right]))]
+    found = [  # A link from an entity to itself has both directions.
+        torch.stack([one, other])[:, find(twins, key)[1] | find(twins, key + (head[one] == tail[one]))[1]]
+        for one, other, key in neighbors()
+    ]
+    return torch.cat([head.new_empty(2, 0), *found], dim=1)
+
+
+def spread_least(value: Tensor, pairs: Tensor) -> Tensor:
+    """For each link, the least ``value`` among itself, its mirrors, their mirrors and so on."""
+    while not torch.equal(value, lower := value.scatter_reduce(0, pairs[0], value[pairs[1]], "amin")):
+        value = lower
+    return value
