@@ -14,12 +14,15 @@ import torch
 
 import torch_kgcr as kgcr
 from torch_kgcr.atomic import atomic
-from torch_kgcr.nn.kge.scorer import inner_products
+from torch_kgcr.storage import digest
+from torch_kgcr.training import make_recipe
 
 OUT = Path(__file__).parent / "out"
+LIBRARY = digest([path.read_text() for path in sorted(Path(kgcr.__file__).parent.rglob("*.py"))], [])
+SCRIPT = {}  # This script's source and options. A list of options only selects among results, so it is left out.
 
 
-def options(description, **defaults):
+def options(description, needs_data=True, **defaults):
     """Parses --data, --device and a script's own options. A list as a default takes any number of values."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=os.environ.get("KGCR_TEST_DATA"), help="the folder of graphs")
@@ -28,9 +31,11 @@ def options(description, **defaults):
         kind = {"nargs": "*", "type": type(default[0])} if isinstance(default, list) else {"type": type(default)}
         parser.add_argument("--" + name.replace("_", "-"), default=default, help=f"default: {default}", **kind)
     args = parser.parse_args()
-    if args.data is None:
+    if needs_data and args.data is None:
         parser.error("pass --data or set KGCR_TEST_DATA")
     OUT.mkdir(exist_ok=True)
+    SCRIPT.update({name: str(value) for name, value in vars(args).items() if not isinstance(value, list)})
+    SCRIPT["source"] = Path(sys.argv[0]).read_text()
     print(f"torch {torch.__version__}, {args.device}, {torch.get_num_threads()} threads", flush=True)
     return args
 
@@ -55,10 +60,9 @@ def timed(function, repeats=1):
 
 @torch.no_grad()
 def matmul_seconds(table):
-    """The bare float32 matmul's time for one row against a table, by torch.mm or by oneDNN, whichever is faster."""
+    """The bare float32 matmul's time for one row against a table."""
     vectors, out = table.new_empty(256, table.shape[1]).normal_(), table.new_empty(256, len(table))
-    ways = (lambda: torch.mm(vectors, table.T, out=out), lambda: inner_products(vectors, table))
-    return min(timed(lambda way=way: [way().shape for _ in range(20)], repeats=2)[1] for way in ways) / (20 * 256)
+    return timed(lambda: [torch.mm(vectors, table.T, out=out).shape for _ in range(20)], repeats=2)[1] / (20 * 256)
 
 
 def peak_gigabytes():
@@ -76,9 +80,14 @@ def measured(*command):
     return json.loads(output.splitlines()[-1]) | {"gigabytes": usage.ru_maxrss / 2**20}
 
 
-def remembered(name, function):
-    """The JSON result of a function, computed once. Delete benchmarks/out to measure again."""
-    path = OUT / f"{name}.json"
+def stamped(name, settings):
+    """A name that changes with the settings, the library's source, torch's version and the number of threads."""
+    return f"{name}-{digest([settings, LIBRARY, torch.__version__, torch.get_num_threads()], [])[:12]}"
+
+
+def remembered(name, function, settings=SCRIPT):
+    """The JSON result of a function, once for each name and settings. Delete benchmarks/out to measure again."""
+    path = OUT / f"{stamped(name, settings)}.json"
     if not path.exists():
         result = json.dumps(function())
         with atomic(path) as scratch:
@@ -88,11 +97,13 @@ def remembered(name, function):
 
 def trained(name, kg, recipe="default", **settings):
     """A model that is trained once, and its metrics with the minutes that training took."""
-    path = OUT / f"{name}.safetensors"
+    recipe = make_recipe(recipe, kg, **settings)
+    identity = [recipe.settings(), str(kg.device), digest([], [kg.full.edge_index, kg.full.edge_type]), repr(kg)]
+    path = OUT / f"{stamped(name, identity)}.safetensors"
 
     def train():
         checkpoint = path.with_suffix(".checkpoint")
-        model, seconds = timed(lambda: kgcr.train(kg, recipe, checkpoint=checkpoint, **settings))
+        model, seconds = timed(lambda: kgcr.train(kg, recipe, checkpoint=checkpoint))
         if model.record.interrupted:
             raise KeyboardInterrupt
         kgcr.save_model(model, path)
@@ -100,7 +111,7 @@ def trained(name, kg, recipe="default", **settings):
         metrics = {split: kgcr.evaluate_links(model, kg, split) for split in ("val", "test")}
         return metrics | {"minutes": seconds / 60, "threads": torch.get_num_threads()}
 
-    result = remembered(name, train)
+    result = remembered(name, train, identity)
     return kgcr.load_model(path, kg.device), result
 
 

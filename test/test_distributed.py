@@ -8,6 +8,7 @@ import pytest
 import torch.distributed as dist
 
 from torch_kgcr import evaluate_links, evaluate_queries, hardness, load_model, read_graph, sample_queries, train
+from torch_kgcr.distributed import shared
 from torch_kgcr.nn import CQDHybrid
 
 TORCHRUN = [
@@ -31,7 +32,8 @@ def results(model_file):
         "links": evaluate_links(model, kg),
     }
     settings = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3}
-    return exact, [evaluate_links(train(kg, "n3", negatives=count, **settings), kg)["mrr"] for count in (0, 2000)]
+    changes = [{"negatives": 0}, {"negatives": 2000}, {"optimizer": "adam", "lr": 0.03}]
+    return exact, [evaluate_links(train(kg, "n3", **settings | change), kg)["mrr"] for change in changes]
 
 
 def torchrun(*arguments):
@@ -62,7 +64,10 @@ def test_a_command_writes_and_prints_once(cli, tmp_path):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    found = results(sys.argv[1])
-    if dist.get_rank() == 0:
+    with shared():
+        found = results(sys.argv[1])
+    if dist.get_rank() == 0:  # Outside the block, one process may work alone.
+        assert evaluate_links(load_model(sys.argv[1]), read_graph("umls")) == found[0]["links"]
         print(json.dumps(found))
+    dist.barrier()
     dist.destroy_process_group()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch_kgcr.nn import as_scorer
     from torch_kgcr.symbolic import answers, hardness, reasoning_tree, sample_queries
     from torch_kgcr.training import train
+    from torch_kgcr.workflows import ask
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "Vocabulary",
     "answers",
     "as_scorer",
+    "ask",
     "connected",
     "evaluate_links",
     "evaluate_queries",
@@ -50,7 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Whatever needs torch loads on first use, so that `kgcr --help` answers at once.
     if name in __all__:
-        for package in ("graph", "symbolic", "nn", "evaluation", "training", "io"):
+        for package in ("graph", "symbolic", "nn", "evaluation", "training", "io", "workflows"):
             module = import_module(f"{__name__}.{package}")
             if name in module.__all__:
                 return getattr(module, name)

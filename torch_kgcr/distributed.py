@@ -1,6 +1,8 @@
-"""Sharing work among the processes of ``torch.distributed``. Without a process group, one process does it all."""
+"""Sharing work among the processes of ``torch.distributed``. Outside :func:`shared`, each process works alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -10,16 +12,33 @@ from torch_kgcr.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
+_SHARED = ContextVar("shared", default=False)
+
+
+@contextmanager
+def shared() -> Iterator[None]:
+    """Makes the processes of ``torch.distributed`` share training, sampling, audits and evaluation inside a block.
+
+    Every process must enter the block and make the same calls in it. Without a process group, it changes nothing.
+
+    Returns:
+        A context manager.
+    """
+    token = _SHARED.set(dist.is_available() and dist.is_initialized())
+    try:
+        yield
+    finally:
+        _SHARED.reset(token)
 
 
 def rank() -> int:
-    """This process's number."""
-    return dist.get_rank() if dist.is_initialized() else 0
+    """This process's number among those that share the work."""
+    return dist.get_rank() if _SHARED.get() else 0
 
 
 def world_size() -> int:
-    """The number of processes."""
-    return dist.get_world_size() if dist.is_initialized() else 1
+    """The number of processes that share the work."""
+    return dist.get_world_size() if _SHARED.get() else 1
 
 
 def gather(value: T) -> list[T]:

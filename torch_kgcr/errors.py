@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad input. The message names the thing, the place and the way out."""
 
 
+class PartialModelWarning(UserWarning):
+    """A model is in use whose training was cut short."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among ``known``, with the nearest ones or, if they are few, all."""
     names = list(known)

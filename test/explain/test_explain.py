@@ -9,7 +9,7 @@ from torch_geometric.nn import kge
 from torch_kgcr import InputError, KnowledgeGraph, as_scorer, read_graph
 from torch_kgcr.explain import analyze, ask, composite_rationality, composition_weights, explain, residual_ratio
 from torch_kgcr.nn import CIBLE, ComplEx, DistMult, TransE
-from torch_kgcr.nn.kge.scorer import as_real
+from torch_kgcr.nn.vectors import as_real
 
 STAR = graph_of([(head, 0, 9) for head in range(7)], 10, 1)
 

@@ -49,7 +49,7 @@ def test_a_damaged_or_newer_file_is_refused(model, model_file, tmp_path, monkeyp
     with pytest.raises(InputError, match="truncated or not a torch-kgcr model"):
         load_model(tmp_path / "cut")
     with monkeypatch.context() as future:
-        future.setattr(storage, "FORMAT_VERSION", 2)
+        future.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
         save_model(model, tmp_path / "new")
     with pytest.raises(InputError, match="upgrade torch-kgcr"):
         load_model(tmp_path / "new")

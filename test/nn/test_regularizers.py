@@ -8,9 +8,9 @@ from torch_geometric.nn import kge
 from torch_kgcr import InputError, TripleIndex
 from torch_kgcr.explain import composition_risk
 from torch_kgcr.nn import DURA, N3, CompilE, ComplEx, DistMult, TransE
-from torch_kgcr.nn.kge.scorer import as_real
 from torch_kgcr.nn.regularizers.neighbors import SharedNeighbors
 from torch_kgcr.nn.regularizers.risk import relative_residual
+from torch_kgcr.nn.vectors import as_real
 
 
 def one_complex(entity, relation):
@@ -53,7 +53,7 @@ def test_table_2_of_the_paper():
 def test_loss_and_gradient_equal_least_squares_over_all_neighbours(mode, device):
     links = random_links(random.Random(1), 6, 2, 12)
     facts = sorted(links | {(t, r + 2, h) for h, r, t in links})
-    model = ComplEx(6, 2, 16, init_scale=1e-3).to(device)
+    model = ComplEx(6, 2, 16, init_scale=1.0).to(device)
     shared, _, compared = mode.partition("-")
 
     def vector(fact):

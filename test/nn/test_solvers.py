@@ -8,7 +8,6 @@ from torch_geometric.nn import kge
 
 from torch_kgcr import Entity, InputError, memory_budget, sample_queries
 from torch_kgcr.nn import CQD, QTO, CalibratedCQD, ComplEx, CQDHybrid
-from torch_kgcr.nn.solvers import SOLVERS
 
 N, R = 7, 2
 a, b = Entity(0).follow(0), Entity(1).follow(1, inverse=True)
@@ -171,7 +170,7 @@ def test_an_explanations_links_recombine_to_the_score(kind, seed, device):
                 assert answer in (links[-1].head, links[-1].tail)
 
 
-@pytest.mark.parametrize("kind", SOLVERS.values())
+@pytest.mark.parametrize("kind", [CQD, CQDHybrid, QTO, CalibratedCQD])
 def test_solvers_take_pyg_models_and_refuse_wrong_ids(kind):
     solver = kind(kge.RotatE(N, R, 4), setting(0)[1])
     assert solver([b.follow(0)]).shape == (1, N) and solver([]).shape == (0, N)

@@ -1,15 +1,20 @@
+import pickle
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from torch_kgcr import InputError, TripleIndex, evaluate_links, load_model, memory_budget, save_model, train
+from torch_kgcr import InputError, TripleIndex, evaluate_links, load_model, memory_budget, read_graph, save_model, train
 from torch_kgcr.nn import N3
-from torch_kgcr.training import Recipe, make_recipe, tune_recipe
+from torch_kgcr.training import Recipe, Trainer, make_recipe, tune_recipe
 from torch_kgcr.training.batches import Batches
-from torch_kgcr.training.loop import Trainer
-from torch_kgcr.training.recipes import ARCHITECTURES, RECIPES
+from torch_kgcr.training.cross_entropy import cross_entropy
+from torch_kgcr.training.links import LinkTask
+from torch_kgcr.training.presets import RECIPES
 
 QUICK = {"hidden_channels": 8, "epochs": 3, "batch_size": 1500}
 
@@ -21,32 +26,42 @@ def same(one, other):
 @pytest.mark.parametrize(("negatives", "budget"), [(0, "1GB"), (0, "50KB"), (5000, "1GB")])
 def test_steps_equal_plain_cross_entropy_with_torchs_adagrad(negatives, budget, umls, device):
     """So many negatives cover every entity, and sampled training must then be exact."""
-    trainer = Trainer(
-        umls.to(device), Recipe(hidden_channels=4, n3=0.1, init_scale=0.5, negatives=negatives, tails_per_row=4)
+    kg = umls.to(device)
+    recipe = Recipe(
+        hidden_channels=4, n3=0.1, init_scale=0.5, negatives=negatives, tails_per_row=4, relation_weight=0.3
     )
-    plain = deepcopy(trainer.best)
-    optimizer = torch.optim.Adagrad(plain.parameters(), lr=0.1)
-    for links in trainer.batches.shuffle()[:3]:
-        head, rel, tail = trainer.batches.facts(links)
-        expected = F.cross_entropy(plain.score_tails(head, rel), tail) + N3(0.1)(plain, head, rel, tail)
+    task = LinkTask(recipe.build(kg.train), kg, recipe)
+    plain, batches = deepcopy(task.module), task.batches(0)[:3]
+    optimizer, losses = torch.optim.Adagrad(plain.parameters(), lr=0.1), []
+    for head, rel, tail in map(task.facts.facts, batches):
+        relations = plain(head[:, None], torch.arange(92, device=device)[None], tail[:, None])
+        loss = F.cross_entropy(plain.score_tails(head, rel), tail) + N3(0.1)(plain, head, rel, tail)
+        losses.append(loss + 0.3 * F.cross_entropy(relations, rel))
         optimizer.zero_grad()
-        expected.backward()
+        losses[-1].backward()
         optimizer.step()
-        with memory_budget(budget):
-            torch.testing.assert_close(
-                trainer.objective.backward(trainer.model, head, rel, tail, 1.0), expected.detach()
-            )
-        trainer.optimizer.step()
-    torch.testing.assert_close(trainer.model.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
+    task.batches = lambda epoch: batches
+    with memory_budget(budget):
+        assert Trainer(task, recipe.schedule).epoch(0) == pytest.approx(torch.stack(losses).mean().item(), rel=1e-5)
+    torch.testing.assert_close(task.module.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
 
 
 def test_bfloat16_matmuls_give_nearly_the_same_loss(umls):
-    trainer = Trainer(umls, Recipe(hidden_channels=8, init_scale=0.5, compile=1.0))
-    facts, losses = trainer.batches.facts(torch.arange(50)), []
-    for trainer.objective.use_bfloat16 in (False, True):
-        torch.manual_seed(0)
-        losses.append(trainer.objective.backward(trainer.model, *facts, 1.0).item())
+    recipe, losses = Recipe(hidden_channels=8, init_scale=0.5), []
+    task = LinkTask(recipe.build(umls.train), umls, recipe)
+    for task.use_bfloat16 in (False, True):
+        loss = sum(task.losses(torch.arange(50)))
+        loss.backward()
+        losses.append(loss.item())
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.01)
+
+
+def test_cross_entropy_has_a_right_gradient_and_refuses_a_second():
+    scores = torch.randn(3, 5, dtype=torch.float64, requires_grad=True)
+    targets = torch.tensor([0, 0, 0, 2]), torch.tensor([1, 1, 4, 0]), torch.rand(4, dtype=torch.float64)
+    assert torch.autograd.gradcheck(lambda scores: -3 * cross_entropy(scores, *targets), scores)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(cross_entropy(scores, *targets), scores, create_graph=True)
 
 
 def test_an_epoch_has_every_fact_once(umls):
@@ -54,7 +69,7 @@ def test_an_epoch_has_every_fact_once(umls):
     assert torch.equal(torch.cat(batches).sort().values, torch.arange(2 * umls.train.num_edges))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", ["complex", "distmult", "cp", "transe", "rotate", "cible"])
 def test_every_architecture_learns_and_is_saved(architecture, umls, tmp_path, device):
     kg = umls.to(device)
     model = train(kg, architecture=architecture, hidden_channels=16, epochs=2, batch_size=300, lr=0.3, max_facts=8)
@@ -79,8 +94,8 @@ def test_an_interrupted_run_keeps_its_best_and_resumes_to_the_same_result(umls, 
             raise KeyboardInterrupt
         return loss
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "epoch", interrupt)
+    with monkeypatch.context() as stopping:
+        stopping.setattr(Trainer, "epoch", interrupt)
         stopped = train(umls, checkpoint=tmp_path / "c", **settings)
     assert stopped.record.interrupted and stopped.record.history == whole.record.history[:2]
     assert evaluate_links(stopped, umls, "val")["mrr"] == max(row["val_mrr"] for row in stopped.record.history)
@@ -119,3 +134,42 @@ def test_tuning_improves_on_a_poor_start(umls):
         evaluate_links(train(umls, recipe), umls, "val")["mrr"] for recipe in (start, tune_recipe(umls, start, 3))
     )
     assert after > before
+
+
+def test_a_preset_goes_by_its_name_and_never_by_a_graphs_size(umls):
+    kinships = read_graph("kinships")
+    assert make_recipe("compile-n", kinships).loss == make_recipe("compile-n-umls", umls).loss
+    preset = make_recipe("compile-n-kinship", umls)
+    assert (preset.n3, preset.compile, len(preset.modes)) == (0.05, 0.4, 6)
+
+
+def test_a_recipes_settings_go_to_the_part_that_they_set():
+    recipe = Recipe(hidden_channels=7, epochs=3, n3=0.5, modes="rt-hr")
+    assert (recipe.model.hidden_channels, recipe.schedule.epochs, recipe.loss.n3, recipe.modes) == (
+        7,
+        3,
+        0.5,
+        ("rt-hr",),
+    )
+    assert Recipe(**recipe.settings()) == recipe == pickle.loads(pickle.dumps(recipe))
+    assert replace(recipe, epochs=4) == recipe.changed(schedule=replace(recipe.schedule, epochs=4))
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    ["adam", "SparseAdam", torch.optim.RMSprop, partial(torch.optim.LBFGS, max_iter=4, line_search_fn="strong_wolfe")],
+)
+def test_any_optimiser_learns_and_resumes_to_the_same_weights(optimizer, umls, tmp_path):
+    settings = QUICK | {"optimizer": optimizer, "lr": 0.05, "init_scale": 0.3}
+    whole = train(umls, "plain", **settings)
+    assert whole.record.history[-1]["loss"] < 0.9 * whole.record.history[0]["loss"]
+    train(umls, "plain", checkpoint=tmp_path / "c", **settings | {"epochs": 2})
+    with patch.object(Trainer, "epoch", autospec=True, side_effect=Trainer.epoch) as epoch:
+        assert same(train(umls, "plain", checkpoint=tmp_path / "c", **settings), whole)
+    assert epoch.call_count == 1
+
+
+def test_training_leaves_the_random_state_alone(umls):
+    before = torch.get_rng_state()
+    train(umls, **QUICK | {"epochs": 1})
+    assert torch.equal(torch.get_rng_state(), before)

@@ -11,8 +11,8 @@ from torch_kgcr.cli import ask, audit, evaluate, explain, generate, info, run, t
 def main() -> None:
     """Composite reasoning on knowledge graphs. To see it all at once: kgcr run
 
-    GRAPH is umls or kinships, a file of triples (TSV, CSV, Parquet, Excel, N-Triples or Turtle), a folder of train,
-    valid and test files, or a BetaE folder.
+    GRAPH is umls or kinships, a file of triples (TSV, CSV, JSON Lines, Parquet, Excel or RDF), a folder of train,
+    valid and test files, or a BetaE or OpenKE folder.
     """
 
 

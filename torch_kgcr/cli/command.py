@@ -19,7 +19,9 @@ class _BadInput(click.ClickException):
 
 
 def command(*decorators: options.Decorator, graph: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
-    """A subcommand with a GRAPH argument, its own options and the common ones. Its function takes a ``Job`` first.
+    """A subcommand with a GRAPH argument, its own options and the common ones.
+
+    Its function takes a ``Job``, and the options that have a value.
 
     Args:
         decorators: Its own arguments and options.
@@ -36,7 +38,7 @@ def command(*decorators: options.Decorator, graph: str | None = None) -> Callabl
             reading = {name: arguments.pop(name) for name in _READING}
             try:
                 with started(graph, reading, device, memory, as_json) as job:
-                    function(job, **arguments)
+                    function(job, **{name: value for name, value in arguments.items() if value is not None})
             except BrokenPipeError:
                 raise
             except (InputError, OSError) as error:

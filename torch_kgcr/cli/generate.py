@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from torch_kgcr.cli import options
-from torch_kgcr.cli.audit import audit_json
 from torch_kgcr.cli.command import command
 
 if TYPE_CHECKING:
@@ -48,43 +46,13 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> dict[st
     click.option("--overwrite", is_flag=True, help="Replace a benchmark that is there."),
     options.seed,
 )
-def generate(
-    job: Job,
-    out: Path,
-    types: list[str] | None,
-    pairs: int,
-    train_queries: int,
-    compress: bool,
-    overwrite: bool,
-    **sampling: Any,
-) -> None:
+def generate(job: Job, **arguments: Any) -> None:
     """Build a benchmark of validation and test queries, as a BetaE folder."""
     import pandas as pd
 
-    from torch_kgcr import hardness, write_queries
-    from torch_kgcr.errors import InputError
-    from torch_kgcr.io.betae_writer import check_destination
+    from torch_kgcr import workflows
 
-    check_destination(out, overwrite)
-    kg = job.graph()
-    job.prepare(out.resolve().parent)
-    splits = ["test", "val"] if kg.val.num_edges else ["test"]
-    sets = [job.sample(kg, types, pairs, split=split, **sampling) for split in splits]
-    if len(sets[0]) == 0:
-        raise InputError("the graph has no test query of these types; try simpler --types")
-    if train_queries:
-        sets.append(
-            job.sample(kg, types, pairs, split="train", num_queries=train_queries, **(sampling | {"weights": None}))
-        )
-    result = hardness(sets[0], kg.observed("test"), kg.test, progress=True)
-    if job.leads:
-        write_queries(out, kg, sets, overwrite=overwrite, compress=compress)
-        job.note(f"Wrote {out}")
-    strata = result.concentration(kg)
-    short = [
-        {"split": part.split, "type": kind, "reduces_to": label, "short_by": count}
-        for part in sets
-        for (kind, label), count in part.shortfall.items()
-    ]
-    table = "Test pairs, with each stratum's commonest anchor and relation", pd.DataFrame(strata)
-    job.finish(job.timed(audit_json(result) | {"strata": strata, "short": short}), table)
+    summary = workflows.generate(job.graph(), progress=True, **arguments).summary
+    job.finish(
+        summary, ("Test pairs, with each stratum's commonest anchor and relation", pd.DataFrame(summary["strata"]))
+    )

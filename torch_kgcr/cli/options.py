@@ -74,14 +74,21 @@ training = together(
         help="complex (default), distmult, cp, transe, rotate or cible.",
     ),
     click.option(
-        "--recipe", default="default", metavar="NAME", help="default, plain, n3, dura, compile-n or compile-d."
+        "--recipe",
+        default="default",
+        metavar="NAME",
+        help="default, plain, n3, dura, compile-n or compile-d. The last four may name the graph whose "
+        "published weights they take, as in compile-n-kinship.",
     ),
     click.option(
         "--epochs", type=POSITIVE, metavar="N", help="By default the recipe's, which goes by the graph's size."
     ),
+    click.option("--optimizer", metavar="NAME", help="A class of torch.optim. By default adagrad."),
+    click.option("--lr", type=click.FloatRange(0, min_open=True), metavar="RATE", help="By default the recipe's."),
     click.option("--hidden-channels", type=POSITIVE, metavar="N", help="The rank. By default the recipe's."),
 )
-seed = click.option("--seed", type=SEED, default=0, metavar="N", help="Decides every draw but the split.")
+model = click.option("--model", type=PATH, metavar="MODEL", help="A model from kgcr train.")
+seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
 types = click.option("--types", callback=_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'.")
 report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")
 solver = together(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import re
+import sys
 from collections.abc import Iterable
 
 import pandas as pd
@@ -16,6 +18,8 @@ from torch_kgcr.report.tables import numeric_columns, text_rows
 
 def show(shown: Iterable[str | tuple[str, pd.DataFrame]]) -> None:
     """Prints sentences and titled tables."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may have letters that the terminal lacks.
     console = Console(highlight=False)
     console = console if console.is_terminal else Console(highlight=False, width=200)
     for item in shown:
@@ -27,6 +31,8 @@ def show(shown: Iterable[str | tuple[str, pd.DataFrame]]) -> None:
 
 def _text(text: str, style: str = "") -> Text:
     """Text in which neither markup nor a terminal's control codes take effect."""
+    if not (sys.stdout.encoding or "utf").lower().startswith("utf"):
+        text = re.sub(" –(.*?)→ ", r" -\1-> ", text)
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text), style)
 
 

@@ -1,87 +1,136 @@
 """Filtered link prediction."""
 
-from typing import Any
+from copy import copy
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.distributed import shared_map
+from torch_kgcr.distributed import gather, shared_map
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.ranks import METRICS, filtered_ranks, metric_values
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
 from torch_kgcr.memory import chunks, tile_rows
-from torch_kgcr.nn.kge.adapt import as_scorer, scorer_for
-from torch_kgcr.nn.kge.base import record_of
-from torch_kgcr.nn.kge.scorer import device_of, evaluating
+from torch_kgcr.nn import Predictor
+from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.modes import device_of, evaluating
+from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, sizes_known
+
+
+class LinkMetrics(dict[str, float]):
+    """A dictionary of ``mrr``, ``mr``, ``hits@1``, ``hits@3`` and ``hits@10``.
+
+    Attributes:
+        mirrored: How many of the ranked links have a mirror in train: see :meth:`KnowledgeGraph.mirrored`.
+        without_mirrors: The metrics of the other links, if there are both kinds.
+    """
+
+    mirrored: int = 0
+    without_mirrors: dict[str, float] | None = None
+
+    def __repr__(self) -> str:
+        rest = f"; without the {self.mirrored:,} links that have a mirror in train: {self.without_mirrors}"
+        return super().__repr__() + rest * bool(self.mirrored)
 
 
 def evaluate_links(
-    model: Any, kg: KnowledgeGraph | Data, split: str = "test", *, max_links: int | None = None, progress: bool = False
-) -> dict[str, float]:
+    model: Predictor,
+    kg: KnowledgeGraph | Data,
+    split: str = "test",
+    *,
+    max_links: int | None = None,
+    progress: bool = False,
+) -> LinkMetrics:
     """Ranks the tail and the head of each link of a split, skipping the true links of all three splits.
 
     Args:
-        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes. One that reads the graph is bound to ``kg.train``.
         kg: The graph.
         split: The split to rank.
         max_links: Of a larger split, a fixed random sample of this many links is ranked.
         progress: Whether to show a bar.
 
     Returns:
-        ``mrr``, ``mr``, ``hits@1``, ``hits@3`` and ``hits@10``.
+        The filtered metrics, as fractions. Where training links give some away, also the metrics without those.
+
+    Example:
+        >>> from torch_kgcr import read_graph, train
+        >>> kg = read_graph("umls")
+        >>> metrics = evaluate_links(train(kg, "n3", hidden_channels=32, epochs=2), kg)
+        >>> metrics["mrr"] > 0.5
+        True
     """
-    kg = KnowledgeGraph.of(kg, as_scorer(model).num_relations)
+    kg = KnowledgeGraph.of(kg, sizes_known(model)[1])
     links = held_out_links(model, kg, split, max_links)
-    return link_metrics(link_ranks(model, TripleIndex(kg.full), links, progress))
+    ranks = link_ranks(model, TripleIndex(kg.full), links, progress, observed=kg.train)
+    mirrored = _sampled(kg.mirrored(split, train_only=True), max_links).cpu()
+    metrics = LinkMetrics(link_metrics(ranks))
+    metrics.mirrored = int(mirrored.sum())
+    if 0 < metrics.mirrored < len(mirrored):
+        metrics.without_mirrors = link_metrics(ranks[~mirrored.repeat(2)])
+    return metrics
 
 
-def held_out_links(model: Any, kg: KnowledgeGraph, split: str, max_links: int | None = None) -> Tensor:
+def held_out_links(model: Predictor, kg: KnowledgeGraph, split: str, max_links: int | None = None) -> Tensor:
     """The ``[3, E]`` links to judge ``model`` on, unless there are none or it has seen them."""
     links = triples_of(kg.split(split))
     if links.shape[1] == 0:
         raise InputError(
             f"the graph has no {split} links; give a file for each of train, valid and test, or one file to be split"
         )
-    check_model(model, kg)
-    if max_links is not None and links.shape[1] > max_links:
-        links = links[:, torch.randperm(links.shape[1], generator=torch.Generator().manual_seed(0))[:max_links]]
-    return links
+    check_sizes(model, kg.num_nodes, kg.num_relations)
+    check_no_leak(model, kg, split)
+    return _sampled(links, max_links)
 
 
-def check_model(model: Any, kg: KnowledgeGraph) -> None:
-    """Refuses a model that is from another graph or, if it remembers its training, from another split."""
-    scorer_for(model, kg.num_nodes, kg.num_relations)
-    if (record := record_of(model)) is not None:
-        record.check(kg)
+def _sampled(columns: Tensor, most: int | None) -> Tensor:
+    if most is None or columns.shape[-1] <= most:
+        return columns
+    return columns[
+        ..., torch.randperm(columns.shape[-1], generator=torch.Generator().manual_seed(0), device="cpu")[:most]
+    ]
 
 
-def link_ranks(model: Any, known: TripleIndex, links: Tensor, progress: bool = False) -> Tensor:
-    """``[2E]``: the filtered rank of the tail of each of the ``[3, E]`` links, then of each head.
+def link_ranks(
+    model: Predictor, known: TripleIndex, links: Tensor, progress: bool = False, *, observed: Data | None = None
+) -> Tensor:
+    """The filtered ranks of links. Each distinct ``(head, relation)`` row is scored once.
 
-    Each distinct row is scored once. ``known`` holds the true links, these among them.
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        known: The true links, which ranking skips. ``links`` are among them.
+        links: ``[3, E]`` heads, relations and tails.
+        progress: Whether to show a bar.
+        observed: The links to bind the model to, if it reads the graph.
+
+    Returns:
+        ``[2E]``, on the CPU: the rank of each link's tail, and then of each link's head.
     """
-    scorer = scorer_for(model, known.num_nodes, known.num_relations)
     device = device_of(model, known.device)
     head, rel, tail = with_inverses(links.to(known.device), known.num_relations)
     keys, order = known.key(head, rel).sort()
     keys, row, count = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
     row, tail, starts = row.to(device), tail[order].to(device), offsets(count).tolist()
 
-    def rank(rows: slice) -> Tensor:
+    # Each job writes into one tensor: small results, kept between large blocks, would pin the heap.
+    ranks = torch.zeros(len(row), dtype=torch.float64, device=device)
+
+    def rank(rows: slice) -> None:
         head, rel = known.split_key(keys[rows])
         position, true = known.lookup(head, rel)
         pairs = slice(starts[rows.start], starts[rows.stop])
         scores = scorer.score_tails(head.to(device), rel.to(device)).float()
-        return filtered_ranks(
-            scores, (row[pairs] - rows.start, tail[pairs]), (position.to(device), true.to(device))
-        ).cpu()
+        targets = row[pairs] - rows.start, tail[pairs]
+        ranks[pairs] = filtered_ranks(scores, targets, (position.to(device), true.to(device)))
 
     with evaluating(model):
+        scorer = as_scorer(model, observed and copy(observed).to(device))
+        check_sizes(scorer, known.num_nodes, known.num_relations)
         jobs = chunks(len(keys), tile_rows(known.num_nodes, device.type, at_least=128))
-        ranks = torch.cat(shared_map(rank, jobs, "Ranking links", progress))
+        shared_map(rank, jobs, "Ranking links", progress)
+    ranks = torch.stack(gather(ranks.cpu())).sum(0)
     return torch.empty_like(ranks).scatter_(0, order.cpu(), ranks)
 
 

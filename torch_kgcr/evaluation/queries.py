@@ -1,6 +1,5 @@
 """Ranking the hard answers of queries."""
 
-import hashlib
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,24 +9,24 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module
 from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation.links import check_model
 from torch_kgcr.evaluation.ranks import filtered_ranks
 from torch_kgcr.evaluation.results import QueryResults
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
-from torch_kgcr.graph.edges import triples_of
+from torch_kgcr.graph.edges import to_data, triples_of
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.graph.query_set import pairs_of
+from torch_kgcr.graph.sparse import find
 from torch_kgcr.memory import chunks, fitting
-from torch_kgcr.nn import Solver
-from torch_kgcr.nn.kge.scorer import evaluating
-from torch_kgcr.nn.solvers.base import similar_together
+from torch_kgcr.nn import BeamSearch, Solver
+from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.solvers.protocol import similar_together
 from torch_kgcr.progress import track
-from torch_kgcr.storage import read_tensors, write_tensors
+from torch_kgcr.storage import digest, read_tensors, write_tensors
 from torch_kgcr.symbolic.audit import Audit, audit_on
 from torch_kgcr.symbolic.exact import batch_answers
 
@@ -50,68 +49,94 @@ def evaluate_queries(
     Args:
         solver: A solver; any callable from a :class:`~torch_kgcr.QuerySet` to ``[B, num_nodes]`` scores, which is
             called on chunks without their answers; or scores made elsewhere, with one row for each of ``queries``.
-        queries: The queries. Answers that the set lists are trusted, and others are computed.
+            If it has a ``bind`` method and no links yet, it is bound to the observed ones.
+        queries: The queries. If the set lists hard answers, those of them that are hard on this graph are ranked.
+            The answers that ranking skips always come from the graph.
         kg: The graph.
         split: The split whose links are missing. By default the set's own.
-        seed: Decides the bootstrap.
+        seed: The random seed of the bootstrap.
         checkpoint: A file that holds the ranks so far. The same evaluation of one of our solvers resumes from it.
         progress: Whether to show a bar.
+
+    Returns:
+        The rank of each pair, with metrics by stratum.
+
+    Example:
+        >>> import torch
+        >>> from torch_kgcr import read_graph, sample_queries
+        >>> kg = read_graph("umls")
+        >>> queries = sample_queries(kg, ["2p"], pairs=20)
+        >>> results = evaluate_queries(torch.zeros(len(queries), kg.num_nodes), queries, kg)
+        >>> [(row["reduces_to"], row["pairs"]) for row in results.rows()]
+        [('1p', 20), ('2p', 20), ('all', 40), ('balanced', 40)]
     """
     kg = KnowledgeGraph.of(kg, getattr(solver, "num_relations", None))
     queries = kg.encode(queries)
     split = split_name(split or queries.split)
     if queries.hard is not None and split != queries.split:
         raise InputError(f"the queries list their answers for the {queries.split} split, not for {split}")
-    if isinstance(solver, Solver):
-        _check_solver(solver, kg, split)
-    elif checkpoint is not None:
+    if isinstance(solver, Solver) and (solver.num_nodes, solver.num_relations) != (kg.num_nodes, kg.num_relations):
+        raise InputError(
+            f"the solver is from another graph: it has {solver.num_nodes:,} entities and {solver.num_relations:,} "
+            f"relations, and this graph has {kg.num_nodes:,} and {kg.num_relations:,}"
+        )
+    check_no_leak(solver, kg, split)
+    if hasattr(solver, "bind") and not getattr(solver, "is_bound", False):
+        with evaluating(solver):
+            solver = solver.bind(kg.observed(split))
+    if checkpoint is not None and not isinstance(solver, Solver):
         raise InputError("only our own solvers can be checkpointed: nothing tells whether other scores have changed")
     if not callable(solver) and tuple(solver.shape) != (len(queries), kg.num_nodes):
         raise InputError(
             f"the scores have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
         )
     index = kg.index(split)
-    ranker = Ranker(index, audit_on(index, queries))
+    audit = audit_on(index, queries)
+    ranker = Ranker(index, audit)
     if len(ranker.audit) == 0:
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")
-    return QueryResults(
-        ranker.audit, ranker.ranks(solver, None if checkpoint is None else Path(checkpoint), progress), seed
-    )
+    ranks = ranker.ranks(solver, None if checkpoint is None else Path(checkpoint), progress)
+    return QueryResults(ranker.audit, ranks, seed, _given_away(ranker.audit, kg, split), len(audit) - len(ranks))
 
 
-def _check_solver(solver: Solver, kg: KnowledgeGraph, split: str) -> None:
-    check_model(solver.model, kg)
-    leaked = int(solver.observed.contains(*triples_of(kg.split(split)).to(solver.observed.device)).sum())
-    if leaked:
-        raise InputError(f"the solver observes {leaked:,} of the {split} links; build it on kg.observed({split!r})")
+def _given_away(audit: Audit, kg: KnowledgeGraph, split: str) -> Tensor | None:
+    """Which pairs need only such missing links as have an observed mirror, if the split has any of those."""
+    if not (mirrored := kg.mirrored(split)).any():
+        return None
+    given = to_data(triples_of(kg.split(split))[:, mirrored], kg.num_nodes, kg.num_relations)
+    index, pairs = TripleIndex(kg.observed(split), given), audit.query * kg.num_nodes + audit.answer
+    found = torch.zeros_like(pairs, dtype=torch.bool)
+    for batch in audit.queries.batches:
+        for rows in chunks(len(batch), fitting(64 * kg.num_nodes)):
+            query, answer = batch_answers(index, batch[rows])
+            position, listed = find(pairs, query * kg.num_nodes + answer)
+            found[position[listed]] = True
+    return found.cpu()
 
 
 class Ranker:
-    """Ranks the pairs of an audit, under as many solvers as it is asked to."""
+    """Ranks the hard pairs of an audit, under as many solvers as it is asked to."""
 
     def __init__(self, index: TripleIndex, audit: Audit) -> None:
-        self.index, self.audit = index, audit
-        self.pair_ids = torch.stack([audit.query, torch.arange(len(audit), device=index.device)])
+        self.index, self.audit = index, audit.only_hard()
+        self.pair_ids = torch.stack([self.audit.query, torch.arange(len(self.audit), device=index.device)])
 
     def pairs(self, batch: QueryBatch) -> tuple[Tensor, tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
         """For some queries: their pairs' positions in the audit, those pairs by row, and all true answers by row."""
-        queries, size = self.audit.queries, self.index.num_nodes
+        size = self.index.num_nodes
         row, pair = pairs_of(self.pair_ids, batch.position)
-        if queries.hard is not None and queries.easy is not None:
-            others = pairs_of(queries.easy, batch.position)
-        else:
-            others = batch_answers(self.index, batch.renumbered(), or_observed=True)
+        others = batch_answers(self.index, batch.renumbered(), or_observed=True)
         true = torch.cat([row * size + self.audit.answer[pair], others[0] * size + others[1]]).unique()
         return pair, (row, self.audit.answer[pair]), (true // size, true % size)
 
     def ranks(self, solver: Scores, checkpoint: Path | None = None, progress: bool = False) -> Tensor:
         """The filtered rank of every pair."""
         audit, processes = self.audit, distributed.world_size()
-        ranks = torch.full((len(audit),), torch.nan, dtype=torch.float64)
-        digest = None if checkpoint is None else self._digest(solver)
+        ranks = torch.full((len(audit),), torch.nan, dtype=torch.float64, device="cpu")
+        identity = self._digest(solver) if checkpoint is not None and isinstance(solver, Solver) else None
         if checkpoint is not None and checkpoint.exists():
             saved, about = read_tensors(checkpoint, "evaluation")
-            ranks = saved["ranks"] if about["digest"] == digest else ranks
+            ranks = saved["ranks"] if about["digest"] == identity else ranks
 
         jobs = []
         for batch in audit.queries.batches:
@@ -130,7 +155,7 @@ class Ranker:
                     and distributed.rank() == 0
                     and time.monotonic() - saved_at >= CHECKPOINT_SECONDS
                 ):
-                    write_tensors(checkpoint, "evaluation", {"ranks": ranks}, {"digest": digest})
+                    write_tensors(checkpoint, "evaluation", {"ranks": ranks}, {"digest": identity})
                     saved_at = time.monotonic()
         return ranks
 
@@ -140,7 +165,7 @@ class Ranker:
             scores = solver(QuerySet([batch.renumbered()], split=self.audit.queries.split))
         else:
             scores = solver[batch.position.cpu().numpy()]
-        scores = torch.as_tensor(scores)
+        scores = torch.as_tensor(scores, device=self.index.device)
         if scores.shape != (len(batch), self.index.num_nodes):
             raise InputError(f"the solver gave shape {list(scores.shape)}, not [{len(batch)}, {self.index.num_nodes}]")
         dtype = torch.float32 if scores.is_floating_point() and scores.element_size() <= 4 else torch.float64
@@ -148,19 +173,15 @@ class Ranker:
         pair, targets, true = self.pairs(batch)
         return pair.cpu(), filtered_ranks(scores, targets, true).cpu()
 
-    def _digest(self, solver: Any) -> str:
+    def _digest(self, solver: Solver) -> str:
         """What tells one evaluation from another: the solver with its model, the graph and the pairs."""
-        assert isinstance(solver, Module)
-        digest = hashlib.sha256(repr(solver).encode())
-        tensors = [
-            *solver.parameters(),
-            *solver.buffers(),
-            *getattr(solver, "adapters", {}).values(),
-            *self.index.buffers(),
-        ]
+        tensors = [*solver.parameters(), *solver.buffers(), *self.index.buffers(), self.audit.query, self.audit.answer]
+        if isinstance(solver, BeamSearch):  # A model of the user's may keep its weights anywhere.
+            with evaluating(solver):
+                rows = self.index.keys[:: max(1, len(self.index.keys) // 8)].to(solver.observed.device)
+                tensors.append(solver.scorer.score_tails(*self.index.split_key(rows)))
         for batch in self.audit.queries.batches:
-            digest.update(batch.type.encode())
             tensors += [batch.anchors, batch.rel_type(self.index.num_relations), batch.position]
-        for tensor in (*tensors, self.audit.query, self.audit.answer):
-            digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
-        return digest.hexdigest()
+        plain = {name: value for name, value in vars(solver).items() if isinstance(value, bool | int | float | str)}
+        about = [type(solver).__name__, plain | {"rows_scored": 0, "training": 0}, self.audit.queries.types]
+        return digest(about, tensors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -31,13 +32,18 @@ class QueryResults:
     Attributes:
         audit: The pairs and their labels.
         ranks: The rank of each pair.
+        mirrored: For each pair, whether mirrors of observed links give all that it misses. It is ``None`` if the split
+            has no such link: see :meth:`KnowledgeGraph.mirrored`. Otherwise rows have an ``mrr_without_mirrors``.
+        stale: How many of the listed answers were not ranked, since they are not hard on this graph.
     """
 
-    def __init__(self, audit: Audit, ranks: Tensor, seed: int = 0) -> None:
-        self.audit, self.ranks, self.seed = audit, ranks, seed
+    def __init__(
+        self, audit: Audit, ranks: Tensor, seed: int = 0, mirrored: Tensor | None = None, stale: int = 0
+    ) -> None:
+        self.audit, self.ranks, self.seed, self.mirrored, self.stale = audit, ranks, seed, mirrored, stale
 
     def by_query(self, pairs: Tensor) -> Tensor:
-        """``[Q, 5]``: the metrics of each query that has some of these pairs."""
+        """Returns the ``[Q, 5]`` metrics of each query that has some of the pairs at the positions ``pairs``."""
         _, slot = self.audit.query[pairs].cpu().unique(return_inverse=True)
         return scatter(metric_values(self.ranks[pairs.cpu()]), slot, reduce="mean")
 
@@ -53,7 +59,11 @@ class QueryResults:
             counts = {"queries": len(self.audit.query[pairs].unique()), "pairs": len(pairs)}
             metrics = dict(zip(METRICS, means.tolist(), strict=True))
             low, high = interval(draws)
-            return {"type": name, "reduces_to": label, **counts, **metrics, "mrr_low": low, "mrr_high": high}
+            found = {"type": name, "reduces_to": label, **counts, **metrics, "mrr_low": low, "mrr_high": high}
+            if self.mirrored is not None:
+                rests = [rest for pairs in groups if len(rest := pairs.cpu()[~self.mirrored[pairs.cpu()]])]
+                found["mrr_without_mirrors"] = _mean([float(self.by_query(rest)[:, 0].mean()) for rest in rests])
+            return found
 
         for batch, groups in self.audit.groups():
             rows += [row(batch.type, residual.name, [pairs]) for residual, pairs in groups.items()]
@@ -64,35 +74,52 @@ class QueryResults:
         return rows
 
     def rows(self) -> list[dict[str, Any]]:
-        """One dictionary for each ``type`` and ``reduces_to``, with its ``queries``, ``pairs`` and metrics."""
+        """Returns one dictionary for each ``type`` and ``reduces_to``, with its ``queries``, ``pairs`` and metrics."""
         return [dict(row) for row in self._rows]
 
     def mean(self, reduces_to: str = "balanced", metric: str = "mrr") -> float:
-        """The mean over types of one of their rows."""
-        return float(torch.tensor([row[metric] for row in self._rows if row["reduces_to"] == reduces_to]).mean())
+        """Returns the mean over types of the ``metric`` of their row ``reduces_to``, or NaN if none has it."""
+        mean = _mean([row[metric] for row in self._rows if row["reduces_to"] == reduces_to and row[metric] is not None])
+        return math.nan if mean is None else mean
 
     def to_frame(self) -> pd.DataFrame:
-        """:meth:`rows` as a table."""
+        """Returns :meth:`rows` as a table."""
         import pandas as pd
 
         return pd.DataFrame(self._rows)
 
     def matrix(self, metric: str = "mrr") -> pd.DataFrame:
-        """One metric, with types down and what they reduce to across."""
+        """Returns a table of one ``metric``, with types down and what they reduce to across."""
         table = self.to_frame().pivot_table(metric, "type", "reduces_to", sort=False)
         return table[sorted(table, key=lambda name: (name in ("all", "balanced"), type_order(name)))]
 
     def __repr__(self) -> str:
-        return self.matrix().to_string(float_format="%.3f", na_rep="")
+        return self.matrix().to_string(float_format="%.3f", na_rep="") + self.on_mirrors("\n{}")
 
     def _repr_html_(self) -> str:
-        return self.matrix().to_html(float_format="%.3f", na_rep="")
+        return self.matrix().to_html(float_format="%.3f", na_rep="") + self.on_mirrors("<p>{}</p>")
+
+    def on_mirrors(self, template: str = "{}") -> str:
+        """Returns a sentence in ``template`` on the MRR with and without mirrored pairs, if there are both kinds."""
+        if self.mirrored is None or not self.mirrored.any() or self.mirrored.all():
+            return ""
+        return template.format(
+            f"Mirrored links give away {int(self.mirrored.sum()):,} of {len(self.mirrored):,} pairs: the mean MRR is "
+            f"{self.mean('all'):.3f} with them and {self.mean('all', 'mrr_without_mirrors'):.3f} without."
+        )
+
+
+def _mean(values: list[float]) -> float | None:
+    return sum(values) / len(values) if values else None
 
 
 def resampled_means(values: Tensor, generator: torch.Generator) -> Tensor:
     """The means of ``RESAMPLES`` bootstrap samples of ``values``."""
     parts = chunks(RESAMPLES, max(1, 2**20 // len(values)))
-    draws = (torch.randint(len(values), (part.stop - part.start, len(values)), generator=generator) for part in parts)
+    draws = (
+        torch.randint(len(values), (part.stop - part.start, len(values)), generator=generator, device="cpu")
+        for part in parts
+    )
     return torch.cat([values.take(draw).mean(1) for draw in draws])
 
 

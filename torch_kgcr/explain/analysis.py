@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -15,16 +15,28 @@ from torch_kgcr.explain.risk import composition_risk, residual_ratio, training_v
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.memory import fitting
-from torch_kgcr.nn.kge.scorer import evaluating
+from torch_kgcr.nn import Predictor
+from torch_kgcr.nn.modes import evaluating
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def composite_rationality(
-    model: Any, kg: KnowledgeGraph, split: str = "test", *, view: str | None = None, max_links: int | None = None
+    model: Predictor, kg: KnowledgeGraph, split: str = "test", *, view: str | None = None, max_links: int | None = None
 ) -> float:
-    """The mean rationality of the heads of a split's links: the paper's Table 1. See :class:`Composition`."""
+    """The mean rationality of the heads of a split's links: Table 1 of Cui and Zhang (2024).
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        kg: The graph.
+        split: The held-out split.
+        view: See :func:`composition_weights`.
+        max_links: Of a larger split, a fixed random sample of this many links is used.
+
+    Returns:
+        A number from 0 to 1. See :class:`Composition` for the rationality of one head.
+    """
     head, rel, _ = held_out_links(model, kg, split, max_links)
     scorer, index = training_view(model, kg.train)
     means = []
@@ -59,7 +71,7 @@ class CompositeAnalysis:
     rationality: float
 
     def summary(self) -> dict[str, float | None]:
-        """The means, and Spearman's correlation of reciprocal rank with risk and with frequency, where it has one."""
+        """Returns the means, and Spearman's correlation of reciprocal rank with risk and with frequency."""
         from scipy.stats import spearmanr
 
         def correlation(values: Tensor) -> float | None:
@@ -76,7 +88,7 @@ class CompositeAnalysis:
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """:meth:`summary` as a table of one row."""
+        """Returns :meth:`summary` as a table of one row."""
         import pandas as pd
 
         return pd.DataFrame([self.summary()], dtype=float)
@@ -89,7 +101,7 @@ class CompositeAnalysis:
 
 
 def analyze(
-    model: Any,
+    model: Predictor,
     kg: KnowledgeGraph,
     split: str = "test",
     *,
@@ -100,19 +112,22 @@ def analyze(
     """Sets composition risk beside the quality of a model's predictions.
 
     Args:
-        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
         kg: The graph.
         split: The held-out split.
         max_links: The size of the sample.
         neighbors: See :func:`composition_risk`.
         view: See :func:`composition_weights`.
+
+    Returns:
+        The risk and the rank of each sampled link, in both directions.
     """
     links = held_out_links(model, kg, split, max_links)
     triples = with_inverses(links, kg.num_relations)
     return CompositeAnalysis(
         risk=composition_risk(model, kg.train, *triples, neighbors=neighbors).cpu(),  # type: ignore[misc]
         residual_ratio=residual_ratio(model, kg.train, *triples).cpu(),
-        reciprocal_rank=1 / link_ranks(model, TripleIndex(kg.full), links),
+        reciprocal_rank=1 / link_ranks(model, TripleIndex(kg.full), links, observed=kg.train),
         frequency=torch.bincount(kg.train.edge_index.flatten(), minlength=kg.num_nodes)[triples[0]].cpu(),
         rationality=composite_rationality(model, kg, split, view=view, max_links=max_links),
     )

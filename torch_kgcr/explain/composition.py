@@ -14,9 +14,10 @@ from torch_kgcr.explain.risk import connected_mask, residual_ratio, training_vie
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.sparse import expand, find
-from torch_kgcr.nn import Scorer
-from torch_kgcr.nn.kge.base import record_of
-from torch_kgcr.nn.kge.scorer import as_real, evaluating
+from torch_kgcr.nn import Predictor, Scorer
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.vectors import as_real
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,27 +26,30 @@ VIEWS = ("factorization", "distance", "prototype")
 TOP = 8
 
 
-def view_of(model: Any, scorer: Scorer, view: str | None) -> str:
+def view_of(model: Predictor, scorer: Scorer, view: str | None) -> str:
     """The view to take of a model. One that we trained with DURA is seen as distances, as in the paper."""
     if view is not None and view not in VIEWS:
         raise unknown("view", view, VIEWS)
-    recipe = getattr(record_of(model), "recipe", None)
-    return view or ("distance" if recipe is not None and recipe.dura else scorer.view)
+    record = record_of(model)
+    return view or ("distance" if record is not None and record.recipe.loss.dura else scorer.view)
 
 
 def composition_weights(
-    model: Any, train: Data, head: int, rel_type: int, view: str | None = None
+    model: Predictor, train: Data, head: int, rel_type: int, view: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """The other heads of a relation and their weights α in the composition of ``head``, the most relied on first.
 
     Args:
-        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
         train: The training links.
         head: The head's id.
         rel_type: The relation's id, or ``r + num_relations`` for an inverse.
         view: ``"factorization"``: the minimum-norm least-squares coefficients (Cui and Zhang 2024, Eq. 8).
             ``"distance"``: the distances of Eq. 14 and 19, where lower means closer. ``"prototype"``: the scores of
             Eq. 16. By default, the model's own.
+
+    Returns:
+        The ``[K]`` heads, and their ``[K]`` weights.
     """
     scorer, index = training_view(model, train)
     heads = torch.tensor([head], device=index.device)
@@ -128,7 +132,7 @@ class Composition:
     rationality: float
 
     def to_frame(self) -> pd.DataFrame:
-        """``entities`` as a table."""
+        """Returns ``entities`` as a table."""
         import pandas as pd
 
         return pd.DataFrame(self.entities, columns=["entity", "weight", "connected"])
@@ -141,7 +145,7 @@ class Composition:
 
 
 def explain(
-    model: Any,
+    model: Predictor,
     kg: KnowledgeGraph,
     head: str | int,
     relation: str | int,
@@ -153,19 +157,22 @@ def explain(
     """The entities that a model reasons from when it answers ``(head, relation, ?)``: the paper's Figure 1.
 
     Args:
-        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
         kg: The graph. Only its training links are used, in both directions.
         head: The head.
         relation: The relation.
         inverse: Whether the question is ``(?, relation, head)``.
         top: How many entities to list.
         view: See :func:`composition_weights`.
+
+    Returns:
+        The entities with their weights, and how rational that choice is.
     """
     require_positive(top=top)
     head, forward = kg.entities.index(head), kg.relations.index(relation)
-    if record_of(model) is not None:
+    if (record := record_of(model)) is not None:
         names = kg.entities[head], kg.relations[forward]
-        kg = model.record.align(kg)
+        kg = record.align(kg)
         head, forward = kg.entities.index(names[0]), kg.relations.index(names[1])
     scorer, index = training_view(model, kg.train)
     rel_type = forward + inverse * kg.num_relations
@@ -189,8 +196,11 @@ def explain(
     )
 
 
-def typical(model: Any, kg: KnowledgeGraph) -> Composition | None:
-    """:func:`explain` for the best-linked head of the relation with the most heads, if that has two."""
+def typical(model: Predictor, kg: KnowledgeGraph) -> Composition | None:
+    """Returns :func:`explain` of ``model`` for the best-linked head of the relation of ``kg`` with the most heads.
+
+    It is ``None`` if no relation has two heads.
+    """
     index = TripleIndex(kg.train)
     relation = int(torch.bincount(index.split_key(index.keys)[1])[: kg.num_relations].argmax())
     heads = index.heads(relation)

@@ -1,24 +1,29 @@
 """Residual ratio and composition risk, in full: for reports, where training only samples."""
 
-from typing import Any
+from copy import copy
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.edges import check_triples, sizes_of
+from torch_kgcr.graph.edges import check_triples
 from torch_kgcr.graph.sparse import expand
-from torch_kgcr.nn import Scorer
-from torch_kgcr.nn.kge.adapt import scorer_for
-from torch_kgcr.nn.kge.scorer import as_real, device_of, evaluating
+from torch_kgcr.nn import Predictor, Scorer
+from torch_kgcr.nn.modes import device_of, evaluating
+from torch_kgcr.nn.predictors.adapt import scorer_for
+from torch_kgcr.nn.vectors import as_real
 
 
-def training_view(model: Any, train: Data) -> tuple[Scorer, TripleIndex]:
+def training_view(model: Predictor, train: Data) -> tuple[Scorer, TripleIndex]:
     """A model as a scorer, and its training links on its device."""
-    scorer = scorer_for(model, sizes_of(train)[0], getattr(train, "num_relations", None))
-    index = TripleIndex(train, num_relations=scorer.num_relations)
-    return scorer, index.to(device_of(model, index.device))
+    train = copy(train).to(device_of(model, train.edge_index.device))
+    with evaluating(model):
+        scorer = scorer_for(model, train)
+    if isinstance(model, torch.nn.Module) and not all(value.isfinite().all() for value in model.parameters()):
+        raise InputError("the model has NaN or infinite weights; its training may have diverged")
+    return scorer, TripleIndex(train, num_relations=scorer.num_relations)
 
 
 def connected_mask(index: TripleIndex, head: int) -> Tensor:
@@ -31,29 +36,55 @@ def connected_mask(index: TripleIndex, head: int) -> Tensor:
     )
 
 
-def residual_ratio(model: Any, train: Data, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+def residual_ratio(model: Predictor, train: Data, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
     r"""The share of each triple that the relation's other heads cannot compose (Cui and Zhang 2024, Eq. 9).
 
     .. math:: \min_a \|e(h, r, t) - \textstyle\sum_{h_i \in KG(r)} a_i e(h_i, r, t)\| \, / \, \|e(h, r, t)\|
 
     A model that does not factorise has :math:`\mathrm{trans}(h, r)` for :math:`e`. With no other head, or with a zero
     vector, the ratio is 1.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        train: The training links.
+        head_index: ``[B]`` heads.
+        rel_type: ``[B]`` relations, which may be inverses.
+        tail_index: ``[B]`` tails.
+
+    Returns:
+        ``[B]`` ratios from 0 to 1.
     """
     return _ratios(model, train, torch.stack([head_index, rel_type, tail_index]), False, None)
 
 
 def composition_risk(
-    model: Any, train: Data, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, neighbors: int | None = None
+    model: Predictor,
+    train: Data,
+    head_index: Tensor,
+    rel_type: Tensor,
+    tail_index: Tensor,
+    neighbors: int | None = None,
 ) -> Tensor:
     """:func:`residual_ratio` over the heads that are connected to the triple's own (Eq. 24).
 
     Links count in both directions. As many neighbours as the model has dimensions compose anything, and the risk is
-    then 0. With ``neighbors``, a fixed random draw of that many is used, as in training.
+    then 0.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        train: The training links.
+        head_index: ``[B]`` heads.
+        rel_type: ``[B]`` relations, which may be inverses.
+        tail_index: ``[B]`` tails.
+        neighbors: The size of a fixed random draw of the connected heads, as in training. By default, all.
+
+    Returns:
+        ``[B]`` risks from 0 to 1.
     """
     return _ratios(model, train, torch.stack([head_index, rel_type, tail_index]), True, neighbors)
 
 
-def _ratios(model: Any, train: Data, triples: Tensor, only_connected: bool, neighbors: int | None) -> Tensor:
+def _ratios(model: Predictor, train: Data, triples: Tensor, only_connected: bool, neighbors: int | None) -> Tensor:
     scorer, index = training_view(model, train)
     check_triples(triples, index.num_nodes, 2 * index.num_relations)
     ratios = torch.ones(triples.shape[1], device=index.device)
@@ -62,7 +93,9 @@ def _ratios(model: Any, train: Data, triples: Tensor, only_connected: bool, neig
         for i, (head, rel, tail) in enumerate(triples.T.tolist()):  # Each is a least-squares problem of its own size.
             others = heads[rel][connected_mask(index, head)[heads[rel]] if only_connected else heads[rel] != head]
             if neighbors is not None:
-                others = others[torch.randperm(len(others), generator=torch.Generator().manual_seed(head))[:neighbors]]
+                others = others[
+                    torch.randperm(len(others), generator=torch.Generator().manual_seed(head), device="cpu")[:neighbors]
+                ]
             ids = torch.cat([others.new_tensor([head]), others])
             if scorer.view == "factorization":
                 h, r, t = scorer.factors(ids, ids.new_tensor([rel]), ids.new_tensor([tail]))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.graph.edges import check_triples, sizes_of, triple_keys, triples_of, with_inverses
+from torch_kgcr.graph.edges import check_triples, sizes_of, to_data, triple_keys, triples_of, with_inverses
 from torch_kgcr.graph.sparse import expand, find, offsets, random_below, run_starts
 from torch_kgcr.memory import fitting
 
@@ -85,12 +85,20 @@ class TripleIndex(torch.nn.Module):
         return table.index_copy_(0, rel * self.num_nodes + head, torch.arange(len(head), device=self.device).int())
 
     def lookup(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
-        """Every link of these rows: its position in ``head_index``, and its tail."""
+        """Lists the links of some rows.
+
+        Args:
+            head_index: ``[B]`` heads.
+            rel_type: ``[B]`` relations, which may be inverses.
+
+        Returns:
+            For each of the ``[M]`` links, its row's position in ``head_index``, and its tail.
+        """
         position, link = expand(*self.span(head_index, rel_type))
         return position, self.tails.index_select(0, link)
 
     def contains(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        """Whether each triple is a link."""
+        """Returns whether each triple of ``head_index``, ``rel_type`` and ``tail_index``, all ``[B]``, is a link."""
         links = self._links.to(self.device)
         return find(links, self.key(head_index, rel_type) * self.num_nodes + tail_index)[1]
 
@@ -113,7 +121,7 @@ class TripleIndex(torch.nn.Module):
         return self.split_key(self.keys[torch.searchsorted(self.offsets, link, right=True) - 1])[1]
 
     def heads(self, rel_type: int) -> Tensor:
-        """The heads of one relation, in order: the paper's KG(r)."""
+        """Returns the sorted heads of the relation ``rel_type``: KG(r) of Cui and Zhang (2024)."""
         head, rel = self.split_key(self.keys)
         return head[rel == rel_type]
 
@@ -122,8 +130,13 @@ class TripleIndex(torch.nn.Module):
         return self.keys.repeat_interleave(self.offsets.diff())
 
     def triples(self) -> Tensor:
-        """All links as ``[3, 2E]``."""
+        """Returns the ``[3, 2E]`` heads, relations and tails of all links and their inverses, sorted."""
         return torch.stack([*self.split_key(self.link_keys()), self.tails])
+
+    def data(self) -> Data:
+        """Returns the graph of the links, as forward edges."""
+        triples = self.triples()
+        return to_data(triples[:, triples[1] < self.num_relations], self.num_nodes, self.num_relations)
 
     def sample(self, head_index: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """One link of each head, uniform over its relations and then over tails: relation, tail, and if it has any."""

@@ -21,6 +21,9 @@ from torch_kgcr.graph.vocabulary import Vocabulary
 from torch_kgcr.query.tree import Query, check_query
 
 if TYPE_CHECKING:
+    import zipfile
+    from pathlib import Path
+
     import networkx as nx
     import pandas as pd
 
@@ -54,6 +57,7 @@ class KnowledgeGraph:
     Attributes:
         dropped: The number of input rows left out, by reason.
         notes: What else reading the graph left out, in sentences.
+        source: The file or folder that it was read from, if any.
     """
 
     def __init__(
@@ -72,6 +76,7 @@ class KnowledgeGraph:
             num_relations = getattr(train, "num_relations", None) or int(torch.cat(parts, dim=1)[1].max()) + 1
         num_nodes, num_relations = sizes_of(*graphs, num_relations=num_relations)
         self.notes: list[str] = []
+        self.source: Path | zipfile.Path | None = None
         self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
         self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")
 
@@ -187,7 +192,7 @@ class KnowledgeGraph:
         if (entities, relations) == (self.entities, self.relations):
             return self
         entity, relation = (
-            torch.tensor(new.ids_of(old, -1 if drop else None), device=self.device)
+            torch.tensor(new.ids_of(old, -1 if drop else None), dtype=torch.long, device=self.device)
             for old, new in ((self.entities, entities), (self.relations, relations))
         )
         graph = copy(self)

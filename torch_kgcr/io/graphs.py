@@ -89,6 +89,8 @@ def read_graph(
         whole = len(parts) == 1 and not objects.is_split(parts["train"])
     else:
         kg, whole = betae.read_graph(source) if is_betae else source, False
+    if isinstance(source, File):
+        kg.source = source.resolve() if isinstance(source, Path) else source
     return random_split(kg, split_seed) if split and whole else kg
 
 

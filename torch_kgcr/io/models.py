@@ -1,44 +1,53 @@
-"""Saved models."""
+"""Saved models and solvers."""
 
 import json
-from dataclasses import asdict
+import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.nn import Module
+from torch_geometric.data import Data
 
-from torch_kgcr.errors import InputError
-from torch_kgcr.graph import KnowledgeGraph, Vocabulary, to_data, triples_of
-from torch_kgcr.nn import KGEModel
-from torch_kgcr.storage import read_tensors, write_tensors
-from torch_kgcr.training.recipes import ARCHITECTURES, Recipe
-from torch_kgcr.training.record import Record
+from torch_kgcr.errors import InputError, PartialModelWarning
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
+from torch_kgcr.nn import Solver
+from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
+from torch_kgcr.nn.recipe import Recipe
+from torch_kgcr.nn.record import Record, record_of
+from torch_kgcr.nn.registry import CLASSES, build, name_of, settings_of
+from torch_kgcr.storage import group, prefixed, read_tensors, write_tensors
 
 
-def save_model(model: KGEModel, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
-    """Saves one of our models as a safetensors file, with its vocabulary and its training links.
+def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
+    """Saves a model or a solver as one safetensors file: its class, settings, weights, names and links.
 
     Args:
-        model: The model.
+        model: One of our predictors or solvers, or one of a class that :func:`~torch_kgcr.nn.register` has named.
+            A solver is saved with its predictor and its observed links.
         path: The file. If writing fails, an earlier one stays whole.
         kg: The graph, for a model from a loop of your own. One from :func:`~torch_kgcr.train` remembers its graph.
     """
-    if type(model) not in ARCHITECTURES.values():
-        raise InputError(f"only our own models can be saved here, not {type(model).__name__}; use torch.save")
-    record = model.record
+    model = unwrapped(model)
+    description, record = _described(model), record_of(model)
     if record is None:
-        if kg is None or (kg.num_nodes, kg.num_relations) != (model.num_nodes, model.num_relations):
+        if kg is None:
             raise InputError(
                 "this model does not know its graph; pass the one it was trained on: save_model(model, path, kg)"
             )
-        recipe = Recipe(type(model).__name__.lower(), model.hidden_channels, dropout=model.dropout)
-        record = Record(kg.entities, kg.relations, triples_of(kg.train), recipe)
+        known = {"hidden_channels", "init_scale", "dropout"} & description["settings"].keys()
+        record = Record.of(kg, Recipe(description["class"], **{name: description["settings"][name] for name in known}))
+    _check_links(model, record)
     # The names are a tensor because a safetensors header is limited to 100 MB.
     names = json.dumps([record.entities.names, record.relations.names]).encode()
-    tensors = {"names": torch.frombuffer(bytearray(names), dtype=torch.uint8), "links": record.links.int()}
-    for group, state in (("model", model.state_dict()), ("calibration", record.calibration)):
-        tensors |= {f"{group}.{name}": value for name, value in state.items()}
+    tensors = {"names": torch.frombuffer(bytearray(names), dtype=torch.uint8)}
+    tensors |= {"links": record.links.int(), "val_links": record.val_links.int()}
+    if isinstance(model, Solver) and model.is_bound:
+        tensors["observed"] = triples_of(model.observed.data()).int()
+    tensors |= prefixed("model", model.state_dict()) | prefixed("calibration", record.calibration)
     about = {
-        "recipe": asdict(record.recipe),
+        "module": description,
+        "recipe": record.recipe.settings(),
         "history": record.history,
         "interrupted": record.interrupted,
         "solvers": record.solvers,
@@ -46,18 +55,90 @@ def save_model(model: KGEModel, path: str | Path, kg: KnowledgeGraph | None = No
     write_tensors(path, "model", tensors, about)
 
 
-def load_model(path: str | Path, device: torch.device | str = "cpu") -> KGEModel:
-    """Loads a saved model, in evaluation mode. ``model.record.align(kg)`` gives a graph the model's ids."""
+def _described(module: Any) -> dict[str, Any]:
+    if (name := name_of(module)) is None:
+        raise InputError(
+            f"only our own models and registered ones can be saved here, not {type(module).__name__}; "
+            "use torch.save, or give its class a name with torch_kgcr.nn.register"
+        )
+    inner = {"model": _described(module.model)} if isinstance(module, Solver) and hasattr(module, "model") else {}
+    return {"class": name, "settings": settings_of(module)} | inner
+
+
+def _check_links(model: Module, record: Record) -> None:
+    """A predictor is built on its training links again when it is loaded, so it must hold no others."""
+    predictor = getattr(model, "model", None) if isinstance(model, Solver) else model
+    sizes = len(record.entities), len(record.relations)
+    if predictor is not None:
+        check_sizes(predictor, *sizes)
+    if isinstance(own := getattr(predictor, "observed", None), TripleIndex) and not torch.equal(
+        own.triples().cpu(), TripleIndex(to_data(record.links, *sizes)).triples()
+    ):
+        raise InputError(
+            f"{type(predictor).__name__} observes other links than the training links; build it on kg.train"
+        )
+
+
+def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
+    """Loads what :func:`save_model` wrote, in this release or an earlier one. Nothing in the file is run.
+
+    Args:
+        path: The file.
+        device: The device to load it to.
+
+    Returns:
+        The model or the solver, in evaluation mode. ``model.record.align(kg)`` gives a graph its ids.
+        A model whose training was cut short comes with a warning.
+
+    Example:
+        >>> from torch_kgcr import read_graph
+        >>> from torch_kgcr.nn import ComplEx
+        >>> kg = read_graph("umls")
+        >>> save_model(ComplEx(kg.num_nodes, kg.num_relations, 8), "model.safetensors", kg)
+        >>> load_model("model.safetensors").record.relations[0]
+        'location_of'
+    """
     tensors, about = read_tensors(path, "model")
-
-    def group(prefix: str) -> dict[str, torch.Tensor]:
-        return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
-    entities, relations = json.loads(tensors["names"].numpy().tobytes())
-    links, recipe = tensors["links"].long(), Recipe(**about.pop("recipe"))
-    with torch.random.fork_rng([]):
-        model = recipe.build(to_data(links, len(entities), len(relations)))
-    model.load_state_dict(group("model."))
-    vocabularies = Vocabulary(entities, "entity"), Vocabulary(relations, "relation")
-    model.record = Record(*vocabularies, links, recipe, calibration=group("calibration."), **about)
+    record = _record(tensors, about)
+    sizes = len(record.entities), len(record.relations)
+    observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
+    with torch.random.fork_rng([]), torch.device("cpu"):
+        model = _built(about["module"], to_data(record.links, *sizes), observed, record, path)
+    model.load_state_dict(group(tensors, "model"))
+    if record.interrupted:
+        warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=2)
     return model.to(device).eval()
+
+
+def read_record(path: str | Path) -> Record:
+    """The record of a saved model, whatever its class."""
+    return _record(*read_tensors(path, "model"))
+
+
+def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
+    entities, relations = json.loads(tensors["names"].numpy().tobytes())
+    return Record(
+        Vocabulary(entities, "entity"),
+        Vocabulary(relations, "relation"),
+        tensors["links"].long(),
+        Recipe(**about["recipe"]),
+        about["history"],
+        about["interrupted"],
+        group(tensors, "calibration"),
+        about["solvers"],
+        tensors["val_links"].long(),
+    )
+
+
+def _built(description: dict[str, Any], train: Data, observed: Data | None, record: Record, path: str | Path) -> Any:
+    if (kind := CLASSES.get(description["class"])) is None:
+        raise InputError(
+            f"{path} holds a {description['class']!r}, which is not known here; import the module that registers it, "
+            "or upgrade torch-kgcr"
+        )
+    offered = {"num_nodes": train.num_nodes, "num_relations": train.num_relations, "train": train, "observed": observed}
+    if "model" in description:
+        offered["model"] = _built(description["model"], train, None, record, path)
+    module = build(kind, offered, **description["settings"])
+    module.record = record
+    return module.bind(observed) if observed is not None and not module.is_bound else module

@@ -1,28 +1,30 @@
 """Link predictors, regularisers and query solvers."""
 
-from torch_kgcr.nn.kge import CIBLE, CP, ComplEx, DistMult, KGEModel, RotatE, Scorer, TransE, as_scorer
-from torch_kgcr.nn.regularizers import DURA, N3, CompilE
-from torch_kgcr.nn.solvers import CQD, QTO, CalibratedCQD, Calibration, CQDHybrid, Link, Solver, make_solver
+# A new predictor or solver takes one line here.
+from torch_kgcr.nn.predictors.adapt import as_scorer as as_scorer
+from torch_kgcr.nn.predictors.embedding.base import KGEModel as KGEModel
+from torch_kgcr.nn.predictors.embedding.cible import CIBLE as CIBLE
+from torch_kgcr.nn.predictors.embedding.complex import ComplEx as ComplEx
+from torch_kgcr.nn.predictors.embedding.cp import CP as CP
+from torch_kgcr.nn.predictors.embedding.distmult import DistMult as DistMult
+from torch_kgcr.nn.predictors.embedding.rotate import RotatE as RotatE
+from torch_kgcr.nn.predictors.embedding.transe import TransE as TransE
+from torch_kgcr.nn.predictors.protocol import Predictor as Predictor
+from torch_kgcr.nn.predictors.protocol import ReadsGraph as ReadsGraph
+from torch_kgcr.nn.predictors.protocol import Scorer as Scorer
+from torch_kgcr.nn.predictors.protocol import ScoresTails as ScoresTails
+from torch_kgcr.nn.registry import register as register
+from torch_kgcr.nn.regularizers.compile import CompilE as CompilE
+from torch_kgcr.nn.regularizers.dura import DURA as DURA
+from torch_kgcr.nn.regularizers.n3 import N3 as N3
+from torch_kgcr.nn.solvers.factory import make_solver as make_solver
+from torch_kgcr.nn.solvers.protocol import Link as Link
+from torch_kgcr.nn.solvers.protocol import Solver as Solver
+from torch_kgcr.nn.solvers.search.base import BeamSearch as BeamSearch
+from torch_kgcr.nn.solvers.search.calibrated import CalibratedCQD as CalibratedCQD
+from torch_kgcr.nn.solvers.search.calibration import Calibration as Calibration
+from torch_kgcr.nn.solvers.search.cqd import CQD as CQD
+from torch_kgcr.nn.solvers.search.hybrid import CQDHybrid as CQDHybrid
+from torch_kgcr.nn.solvers.search.qto import QTO as QTO
 
-__all__ = [
-    "CIBLE",
-    "CP",
-    "CQD",
-    "DURA",
-    "N3",
-    "QTO",
-    "CQDHybrid",
-    "CalibratedCQD",
-    "Calibration",
-    "CompilE",
-    "ComplEx",
-    "DistMult",
-    "KGEModel",
-    "Link",
-    "RotatE",
-    "Scorer",
-    "Solver",
-    "TransE",
-    "as_scorer",
-    "make_solver",
-]
+__all__ = [name for name, value in list(globals().items()) if getattr(value, "__module__", "").startswith(__name__)]

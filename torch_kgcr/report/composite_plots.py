@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from torch_kgcr.explain import CompositeAnalysis, Composition
+from torch_kgcr.query.sparql.terms import short_names
 from torch_kgcr.report.style import COLORS, RED, label, new_figure
 
 _AXES = {"factorization": "weight α", "distance": "distance α (lower is closer)", "prototype": "prototype score α"}
@@ -18,18 +19,20 @@ def plot_composition(compositions: Composition | Mapping[str, Composition]) -> F
     """Figure 1: the entities that each model composes a head from."""
     named = {"": compositions} if isinstance(compositions, Composition) else compositions
     columns, first = min(2, len(named)), next(iter(named.values()))
+    names = [row["entity"] for composition in named.values() for row in composition.entities]
+    short = short_names([first.head, first.relation, *names])
     rows = math.ceil(len(named) / columns)
     figure, axes = new_figure(2 + 4.2 * columns, 0.9 + rows * (0.8 + 0.27 * len(first.entities)), rows, columns)
     for ax, (name, composition) in zip(axes, named.items(), strict=False):
         frame = composition.to_frame()
         ax.barh(frame.index, frame["weight"], color=[COLORS[0] if joined else RED for joined in frame["connected"]])
-        ax.set_yticks(frame.index, [label(entity, 32, 1) for entity in frame["entity"]], fontsize=9)
+        ax.set_yticks(frame.index, [label(short[entity], 32, 1) for entity in frame["entity"]], fontsize=9)
         ax.set(xlabel=_AXES[composition.view], title=label(name))
         ax.invert_yaxis()
         ax.locator_params(axis="x", nbins=5)
     for ax in axes[len(named) :]:
         ax.set_visible(False)
-    figure.suptitle(f"({label(first.head, 30, 1)}, {label(first.relation, 36, 1)}, ?)", fontsize=11)
+    figure.suptitle(f"({label(short[first.head], 30, 1)}, {label(short[first.relation], 36, 1)}, ?)", fontsize=11)
     keys = [Patch(color=COLORS[0], label="shares a neighbour with the head"), Patch(color=RED, label="shares none")]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
     return figure

@@ -8,7 +8,7 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from torch_kgcr.atomic import atomic
+from torch_kgcr.atomic import atomic, reserved
 from torch_kgcr.errors import InputError
 from torch_kgcr.query import to_sparql
 from torch_kgcr.report.composite_plots import plot_composition, plot_residuals, plot_risk
@@ -20,6 +20,7 @@ from torch_kgcr.report.trees import draw_tree
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
+PAGE = "report.html"
 _LISTING = ".report-files"
 _STEMS = (
     "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
@@ -37,11 +38,15 @@ def check_folder(folder: Path) -> set[str]:
 
 
 def write_report(folder: str | Path, report: Report) -> Path:
-    """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG. Returns the page's path.
+    """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG.
 
-    An earlier report in the folder is replaced. No other file is touched.
+    Args:
+        folder: The folder. An earlier report in it is replaced, and no other file is touched.
+        report: The results.
+
+    Returns:
+        The path of the page.
     """
-    earlier = check_folder(Path(folder))
     tables, trees = report.tables(), _example_trees(report)
     images = {name: to_png(figure) for name, figure in _figures(report).items()}
     images |= {name: to_png(figure) for name, (_, figure) in trees.items()}
@@ -58,13 +63,14 @@ def write_report(folder: str | Path, report: Report) -> Path:
     files = {f"{name}.png": png for name, png in images.items()}
     files |= {f"{name}.csv": to_csv(table).encode() for name, table in (tables | report.listings()).items()}
     files |= {f"{name}.tex": to_latex(table).encode() for name, table in tables.items()}
-    files["report.html"] = page.encode()
-    for name in earlier - files.keys():
-        Path(folder, name).unlink()
-    for name, content in ({_LISTING: "\n".join(files).encode()} | files).items():
-        with atomic(Path(folder, name)) as scratch:
-            scratch.write_bytes(content)
-    return Path(folder, "report.html")
+    files[PAGE] = page.encode()
+    with reserved(Path(folder, PAGE)):
+        for name in check_folder(Path(folder)) - files.keys():
+            Path(folder, name).unlink()
+        for name, content in ({_LISTING: "\n".join(files).encode()} | files).items():
+            with atomic(Path(folder, name)) as scratch:
+                scratch.write_bytes(content)
+    return Path(folder, PAGE)
 
 
 def _figures(report: Report) -> dict[str, Figure]:

@@ -1,5 +1,6 @@
 """The results of an experiment, as tables and in plain words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -9,7 +10,6 @@ from torch_kgcr.explain import CompositeAnalysis, Composition
 from torch_kgcr.graph import KnowledgeGraph, graph_health
 from torch_kgcr.query import to_sparql
 from torch_kgcr.query.shapes import positive_hops
-from torch_kgcr.query.sparql.terms import local_name
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.training import Record
 
@@ -33,7 +33,7 @@ class Report:
     title: str
     kg: KnowledgeGraph
     record: Record | None = None
-    link_metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    link_metrics: Mapping[str, dict[str, float]] = field(default_factory=dict)
     audit: Audit | None = None
     classic: Audit | None = None
     solvers: dict[str, QueryResults] = field(default_factory=dict)
@@ -46,20 +46,26 @@ class Report:
         return self.audit if self.classic is None else self.classic
 
     def graph_table(self) -> pd.DataFrame:
-        """The graph's size and health."""
+        """Returns the graph's size and health."""
         kg = self.kg
         counts = {"entities": kg.num_nodes, "relations": kg.num_relations}
         counts |= {f"{split} links": kg.split(split).num_edges for split in ("train", "val", "test")}
         for name, count in graph_health(kg).items():
             counts[name.replace("held_out", "held-out").replace("_", " ") + " (dropped)" * (name in kg.dropped)] = count
+        for split in ("val", "test"):
+            counts[f"{split} links with a mirror in train"] = int(kg.mirrored(split, train_only=True).sum())
         return pd.DataFrame(counts.items(), columns=["graph", "count"])
 
     def link_table(self) -> pd.DataFrame:
-        """The link prediction metrics."""
-        return pd.DataFrame([{"split": split, **metrics} for split, metrics in self.link_metrics.items()])
+        """Returns the link prediction metrics of each split, with and without the links that have a mirror in train."""
+        rows = []
+        for split, metrics in self.link_metrics.items():
+            rest = getattr(metrics, "without_mirrors", None)
+            rows += [{"split": split, **metrics}, *([{"split": f"{split}, without mirrors", **rest}] if rest else [])]
+        return pd.DataFrame(rows)
 
     def strata_table(self) -> pd.DataFrame:
-        """The MRR of every solver side by side, with each stratum's share of random queries where that is known."""
+        """Returns the MRR of every solver side by side, with each stratum's share of any random queries."""
         frames = {name: results.to_frame() for name, results in self.solvers.items()}
         table = next(iter(frames.values()))[["type", "reduces_to", "pairs"]]
         if self.classic is not None:
@@ -71,7 +77,7 @@ class Report:
         return table.assign(**{name: frame["mrr"] for name, frame in frames.items()})
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table that a reader would look at, by file name."""
+        """Returns every table that a reader would look at, by file name."""
         tables = {"graph": self.graph_table()}
         if self.link_metrics:
             tables["link_prediction"] = self.link_table()
@@ -91,7 +97,7 @@ class Report:
         return tables
 
     def listings(self) -> dict[str, pd.DataFrame]:
-        """The long tables, for programs: each query in SPARQL, and each pair with its labels and ranks."""
+        """Returns the long tables, for programs: each query in SPARQL, and each pair with its labels and ranks."""
         if self.audit is None:
             return {}
         texts = [to_sparql(self.kg.decode(query)) for query in self.audit.queries]
@@ -102,25 +108,39 @@ class Report:
         }
 
     def findings(self) -> list[str]:
-        """What the results say, the main point first."""
-        sentences = [self._on_hardness(), *self._on_solvers()]
+        """Returns what the results say, the main point first."""
+        partial = self.record.partial_note() if self.record is not None and self.record.interrupted else ""
+        sentences = [partial, self._on_hardness(), *self._on_solvers()]
         if metrics := self.link_metrics.get("test"):
             sentences.append(
                 f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.1%} of the time "
                 f"and in its top ten {metrics['hits@10']:.1%} of the time (MRR {metrics['mrr']:.3f})."
             )
-        if (composition := self.composition) is not None:
-            joined = sum(row["connected"] for row in composition.entities)
-            sentences.append(
-                f"For ({local_name(composition.head)}, {local_name(composition.relation)}, ?), {joined} of the "
-                f"{len(composition.entities)} entities that the model relies on most share a neighbour with the head."
-            )
+            if mirrored := getattr(metrics, "mirrored", 0):
+                rest = getattr(metrics, "without_mirrors", None)
+                sentences.append(
+                    f"{mirrored:,} of those links have a mirror in train, such as their reverse, to give them away. "
+                    + (f"Without them the MRR is {rest['mrr']:.3f}." if rest else "No other link is held out.")
+                )
+        if self.composition is not None:
+            sentences.append(self.on_composition())
         elif self.analysis is not None:
             sentences.append(
                 f"A head shares {self.analysis.rationality:.0%} of its links with each entity that is relied on."
             )
         size = f"The graph has {self.kg.num_nodes:,} entities and {self.kg.num_relations:,} relations."
         return [sentence for sentence in sentences if sentence] or [size]
+
+    def on_composition(self) -> str:
+        """Returns the finding on the composition of one head, or nothing if there is none."""
+        if (composition := self.composition) is None:
+            return ""
+        joined, head = sum(row["connected"] for row in composition.entities), self.kg.entities.labels[composition.head]
+        relation = self.kg.relations.labels.get(composition.relation, composition.relation)
+        return (
+            f"For ({head}, {relation}, ?), {joined} of the {len(composition.entities)} entities that the model relies "
+            "on most share a neighbour with the head."
+        )
 
     def _on_hardness(self) -> str:
         if (audit := self.hardness) is None:
@@ -150,4 +170,5 @@ class Report:
                 )
             else:
                 sentences.append(f"{name} has an MRR of {results.mean('all'):.2f}.")
+            sentences[-1] += results.on_mirrors(" {}")
         return sentences

@@ -7,8 +7,6 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from torch_kgcr.query.sparql.terms import local_name
-
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666", "#000000")
 GREY, RED = "#8a8f98", "#c8372d"
 
@@ -27,7 +25,7 @@ def new_figure(
 
 def label(name: object, width: int = 28, lines: int = 2) -> str:
     """A user's name for a plot: wrapped, cut at the front if long, and with no dollar sign read as mathematics."""
-    text = local_name(str(name))
+    text = str(name)
     text = text if len(text) <= width * lines else "…" + text[1 - width * lines :]
     rows = [""]
     for word in re.findall(rf"[^\s_/-]{{1,{width}}}[\s_/-]?|.", text, re.S):

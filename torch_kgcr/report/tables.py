@@ -11,8 +11,14 @@ _LATEX = str.maketrans(
 )
 
 
+def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its index as a column, unless that only numbers the rows."""
+    return table if table.index.name is None and pd.api.types.is_integer_dtype(table.index) else table.reset_index()
+
+
 def to_csv(table: pd.DataFrame) -> str:
-    """CSV in which text that a spreadsheet would take for a formula has an apostrophe before it."""
+    """Returns ``table`` as CSV. Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    table = _with_labels(table)
 
     def guarded(texts: Any) -> Any:
         return texts.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
@@ -41,9 +47,10 @@ def numeric_columns(table: pd.DataFrame) -> list[bool]:
 
 
 def to_latex(table: pd.DataFrame) -> str:
-    """A ``tabular`` with the rules of the booktabs package."""
+    """Returns ``table`` as a LaTeX ``tabular`` for the booktabs package, with its row labels and with text escaped."""
+    table = _with_labels(table)
     header, *body = (
-        " & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in [list(table), *text_rows(table)]
+        " & ".join(str(cell).translate(_LATEX) for cell in row) + r" \\" for row in [list(table), *text_rows(table)]
     )
     alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(

@@ -7,6 +7,7 @@ import networkx as nx
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from torch_kgcr.query.sparql.terms import short_names
 from torch_kgcr.report.style import COLORS, RED, label, new_figure
 
 _STYLES: dict[bool, dict[str, Any]] = {
@@ -16,7 +17,9 @@ _STYLES: dict[bool, dict[str, Any]] = {
 
 
 def draw_tree(tree: nx.DiGraph) -> Figure:
-    """Draws a :func:`~torch_kgcr.reasoning_tree`, with its anchors on the left and its answer on the right."""
+    """Returns a figure of ``tree``, a :func:`~torch_kgcr.reasoning_tree`, with its answer on the right."""
+    names = [*dict(tree.nodes(data="entity")).values(), *(relation for *_, relation in tree.edges(data="relation"))]
+    short = short_names(map(str, names))
     below, leaves, place = nx.dfs_successors(tree.to_undirected(), 0), count(), {}
 
     def lay_out(node: int) -> float:
@@ -31,7 +34,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
     ax.set_axis_off()
     boxes = {
         node: ax.annotate(
-            label(tree.nodes[node]["entity"], 17, 3), position, ha="center", va="center", fontsize=9,
+            label(short[str(tree.nodes[node]["entity"])], 17, 3), position, ha="center", va="center", fontsize=9,
             bbox={"boxstyle": "round,pad=0.4", "facecolor": "white" if node else "#dcecf7", "edgecolor": COLORS[0]},
         )
         for node, position in place.items()
@@ -43,7 +46,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
         middle = [(a + b) / 2 for a, b in zip(place[head], place[tail], strict=True)]
         above = place[max(head, tail)][1] >= place[min(head, tail)][1]
         ax.annotate(
-            label(edge["relation"], 20), middle, (0, 7 if above else -7), textcoords="offset points",
+            label(short[str(edge["relation"])], 20), middle, (0, 7 if above else -7), textcoords="offset points",
             ha="center", va="bottom" if above else "top", fontsize=8, color=style["color"],
         )  # fmt: skip
     keys = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,13 @@ class Audit:
     def reduces_to(self) -> list[str]:
         """The name of each pair's label."""
         return [self.residuals[label].name for label in self.label.tolist()]
+
+    def only_hard(self) -> Audit:
+        """Returns this audit without the listed pairs that the graph makes ``trivial`` or ``no-answer``."""
+        stale = [i for i, residual in enumerate(self.residuals) if residual in (TRIVIAL, NO_ANSWER)]
+        hard = ~torch.isin(self.label, self.label.new_tensor(stale))
+        columns = ("query", "answer", "label", "missing_links")
+        return replace(self, **{name: getattr(self, name)[hard] for name in columns})
 
     @cached_property
     def _row(self) -> Tensor:

@@ -1,8 +1,29 @@
-"""Training link predictors."""
+"""One training loop, its tasks, and whatever else is fitted or tuned."""
 
-from torch_kgcr.training.loop import calibrate, train
-from torch_kgcr.training.recipes import Recipe, make_recipe
-from torch_kgcr.training.record import Record
+from torch_kgcr.nn.recipe import BatchSettings, CompilESettings, LossSettings, ModelSettings, Recipe, Schedule
+from torch_kgcr.nn.record import Record
+from torch_kgcr.training.loop import Task, Trainer
+from torch_kgcr.training.predictors import calibrate, train
+from torch_kgcr.training.presets import make_recipe
+from torch_kgcr.training.queries import train_solver
 from torch_kgcr.training.search import tune_recipe
+from torch_kgcr.training.tuning import tune_solver, tune_solvers
 
-__all__ = ["Recipe", "Record", "calibrate", "make_recipe", "train", "tune_recipe"]
+__all__ = [
+    "BatchSettings",
+    "CompilESettings",
+    "LossSettings",
+    "ModelSettings",
+    "Recipe",
+    "Record",
+    "Schedule",
+    "Task",
+    "Trainer",
+    "calibrate",
+    "make_recipe",
+    "train",
+    "train_solver",
+    "tune_recipe",
+    "tune_solver",
+    "tune_solvers",
+]

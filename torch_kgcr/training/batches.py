@@ -28,7 +28,7 @@ class Batches:
 
     def shuffle(self) -> tuple[Tensor, ...]:
         """One epoch: the positions of each batch's facts in the index. Batches differ in size by one at most."""
-        order = torch.randperm(len(self.starts)).to(self.index.device)
+        order = torch.randperm(len(self.starts), device="cpu").to(self.index.device)
         return expand(self.starts[order], self.lengths[order])[1].tensor_split(len(self))
 
     def facts(self, links: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,51 +1,41 @@
-"""The state of a training run between two epochs."""
+"""The state of an optimiser as JSON and tensors, for a checkpoint."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from typing import Any
 
 from torch import Tensor
-
-from torch_kgcr.graph import KnowledgeGraph, triples_of
-from torch_kgcr.storage import read_tensors, write_tensors
-from torch_kgcr.training.recipes import Recipe
+from torch.nn import Module
+from torch.optim import Optimizer
 
 
-@dataclass
-class Checkpoint:
-    """All that the next epoch depends on.
-
-    Attributes:
-        run: A digest of the graph, the recipe and the seed. Only the same run resumes from a file.
-        tensors: Groups of the run's live tensors, by name.
-        history: One row for each finished epoch.
-    """
-
-    run: str
-    tensors: dict[str, dict[str, Tensor]]
-    history: list[dict[str, float]] = field(default_factory=list)
-
-    def _flat(self) -> dict[str, Tensor]:
-        return {f"{group}.{name}": value for group, part in self.tensors.items() for name, value in part.items()}
-
-    def save(self, path: Path) -> None:
-        """Writes the state atomically."""
-        write_tensors(path, "checkpoint", self._flat(), {"run": self.run, "history": self.history})
-
-    def resume(self, path: Path, epochs: int) -> None:
-        """Takes over the state in ``path``, if this same run wrote it within ``epochs``."""
-        if path.exists():
-            saved, about = read_tensors(path, "checkpoint")
-            if about["run"] == self.run and len(about["history"]) <= epochs:
-                self.history = about["history"]
-                for name, value in self._flat().items():
-                    value.detach().copy_(saved[name])
+def pack(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Nested dictionaries and lists as JSON, in which each tensor is the name that it is given in ``tensors``."""
+    if isinstance(value, Tensor):
+        tensors[name := f"state.{len(tensors)}"] = value
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {key: pack(item, tensors) for key, item in value.items()}
+    return [pack(item, tensors) for item in value] if isinstance(value, list | tuple) else value
 
 
-def run_digest(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> str:
-    """What tells one training run from another. The number of epochs does not: a run may be extended."""
-    digest = hashlib.sha256(json.dumps([asdict(recipe) | {"epochs": 0}, seed, kg.num_nodes, kg.num_relations]).encode())
-    for split in (kg.train, kg.val):
-        digest.update(triples_of(split).cpu().numpy().tobytes())
-    return digest.hexdigest()
+def unpack(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """The inverse of :func:`pack`."""
+    if isinstance(value, dict):
+        if value.keys() == {"tensor"}:
+            return tensors[value["tensor"]]
+        return {int(key) if key.isdigit() else key: unpack(item, tensors) for key, item in value.items()}
+    return [unpack(item, tensors) for item in value] if isinstance(value, list) else value
+
+
+def state_by_name(optimizer: Optimizer, module: Module) -> dict[str, Any]:
+    """What an optimiser keeps for each of a module's parameters."""
+    return {name: optimizer.state[value] for name, value in module.named_parameters() if value in optimizer.state}
+
+
+def load_by_name(optimizer: Optimizer, module: Module, saved: dict[Any, Any]) -> None:
+    """The inverse of :func:`state_by_name`."""
+    names = {parameter: name for name, parameter in module.named_parameters()}
+    saved, whole = {str(name): state for name, state in saved.items()}, optimizer.state_dict()
+    for i, parameter in enumerate(parameter for group in optimizer.param_groups for parameter in group["params"]):
+        if names[parameter] in saved:
+            whole["state"][i] = whole["state"].get(i, {}) | saved[names[parameter]]
+    optimizer.load_state_dict(whole)

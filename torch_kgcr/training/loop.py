@@ -1,148 +1,228 @@
 """The training loop."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks
-from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
-from torch_kgcr.nn import KGEModel
-from torch_kgcr.nn.kge.scorer import evaluating
-from torch_kgcr.nn.solvers.calibration_fit import fit_calibration
+from torch_kgcr.nn.modes import device_of
+from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.progress import track
-from torch_kgcr.training.batches import Batches
-from torch_kgcr.training.checkpoint import Checkpoint, run_digest
-from torch_kgcr.training.objective import Objective
-from torch_kgcr.training.optimizer import Adagrad, update_average
-from torch_kgcr.training.recipes import Recipe, make_recipe
-from torch_kgcr.training.record import Record
+from torch_kgcr.storage import digest, group, prefixed, read_tensors, write_tensors
+from torch_kgcr.training.checkpoint import load_by_name, pack, state_by_name, unpack
+from torch_kgcr.training.optimizer import OptimizerFactory, RowAdagrad, make_optimizer, row_gradients
 
 SNAPSHOTS_PER_EPOCH = 4
 
 
-def train(
-    kg: KnowledgeGraph | Data,
-    recipe: str | Recipe = "default",
-    *,
-    seed: int = 0,
-    checkpoint: str | Path | None = None,
-    progress: bool = False,
-    **settings: Any,
-) -> KGEModel:
-    """Trains a link predictor on ``kg.train``, on the graph's device, and returns its best epoch by validation MRR.
+class Task(ABC):
+    """What a :class:`Trainer` trains: a module, its batches, a loss and a validation score.
 
-    The model's ``record`` is a :class:`Record`. After Ctrl-C, the best model so far is returned with
-    ``record.interrupted`` set. Inside a ``torch.distributed`` process group, the processes share each batch.
-
-    Args:
-        kg: The graph. Its test links serve only as the filter of validation ranks.
-        recipe: A :class:`Recipe`, or ``default``, ``plain``, ``n3``, ``dura``, ``compile-n`` or ``compile-d``.
-        seed: Decides the initial embeddings and every draw.
-        checkpoint: A file that is written after each epoch. The same run resumes from it, to the same result.
-        progress: Whether to show a bar.
-        settings: Fields of the recipe to change, such as ``epochs=10`` or ``architecture="rotate"``.
+    Attributes:
+        module: The module whose parameters are trained.
+        sparse: Whether a step reads only some rows of its ``Embedding`` modules, and only by calling them.
     """
-    kg = KnowledgeGraph.of(kg)
-    recipe = make_recipe(recipe, kg, **settings)
-    progress, interrupted = progress and distributed.rank() == 0, False
-    with torch.random.fork_rng([kg.device] if kg.device.type == "cuda" else []):
-        trainers = [Trainer(kg, variant, seed) for variant in recipe.variants()]
-        try:
-            if len(trainers) > 1:
-                for trainer in track(trainers, "Trying regularisers", progress):
-                    trainer.run(max(1, recipe.epochs // 3))
-                trainers = [max(trainers, key=Trainer.best_mrr)]
-            trainers[0].run(recipe.epochs, None if checkpoint is None else Path(checkpoint), progress)
-        except KeyboardInterrupt:
-            if not trainers[0].state.history:
-                raise
-            interrupted = True
-    trainer = max(trainers, key=Trainer.best_mrr)
-    links, history = triples_of(kg.train).cpu(), trainer.state.history
-    trainer.best.record = Record(kg.entities, kg.relations, links, trainer.recipe, history, interrupted)
-    return trainer.best.eval()
 
+    module: Module
+    sparse = False
 
-def calibrate(model: KGEModel, kg: KnowledgeGraph, seed: int = 0) -> None:
-    """Fits the calibration of :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in a trained model's record."""
-    if model.record is None:
-        raise InputError("this model is not from train(); use CalibratedCQD(model, observed).fit(kg)")
-    model.record.check(kg)
-    with evaluating(model):
-        model.record.calibration = fit_calibration(model, kg.train, kg.val, kg.device, seed).cpu().state_dict()
+    @abstractmethod
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        """Returns the ``[B]`` example numbers of each step of an ``epoch``. Draw them from torch's global generator."""
 
+    @abstractmethod
+    def losses(self, batch: Tensor) -> Iterator[Tensor]:
+        """Yields scalars that sum to the mean loss of ``batch``. Each is differentiated before the next is made."""
 
-def links_to_rank(num_nodes: int, scores: float) -> int:
-    """How many links can be ranked in both directions with this many scores; at least 500."""
-    return max(500, int(scores / (2 * num_nodes)))
+    @abstractmethod
+    def validate(self, module: Module) -> float:
+        """Returns the validation score of ``module``, which is the task's or an average of it. Higher is better."""
+
+    def step(self, batch: Tensor) -> AbstractContextManager[object]:
+        """Returns a context for the step of a whole ``batch``, of which :meth:`losses` gets this process's share."""
+        return nullcontext()
+
+    def identity(self, seed: int) -> str:
+        """Returns what tells a run with this ``seed`` from any other, so that only the same resumes a checkpoint."""
+        return digest([type(self).__name__, seed], self.module.state_dict().values())
 
 
 class Trainer:
-    """One run of :func:`train`, an epoch at a time."""
+    """The one training loop. It gives a task its optimiser, weight averaging, checkpoints and ``torchrun``.
 
-    def __init__(self, kg: KnowledgeGraph, recipe: Recipe, seed: int = 0) -> None:
-        torch.manual_seed(seed)
-        self.recipe, self.seed = recipe, seed
-        self.model = recipe.build(kg.train).to(kg.device)
-        self.best = deepcopy(self.model)
-        self.candidate = deepcopy(self.model) if recipe.average else self.model
+    Inside :func:`~torch_kgcr.distributed.shared`, the processes split each batch and add up their gradients.
 
-        index = TripleIndex(kg.train)
-        if len(index.tails) == 0:
-            raise InputError("the graph has no training links")
-        self.batches = Batches(index, recipe.batch_size, recipe.tails_per_row)
-        self.objective = Objective(kg, index, recipe)
-        self.optimizer = Adagrad(self.model, recipe.lr)
-        self.val = held_out_links(self.model, kg, "val", links_to_rank(kg.num_nodes, 2.5e8))
-        self.known = TripleIndex(kg.full)
+    Args:
+        task: The task.
+        schedule: The epochs, the optimiser's name and rate, and the averaging.
+        seed: The random seed. An epoch's draws depend on it and on the epoch alone, so that a run can resume.
+        optimizer: In place of the schedule's: a class of ``torch.optim``, or a function from parameters to one.
+        scheduler: A function from the optimiser to a learning rate scheduler, which is advanced after each step.
 
-        models = {"model": self.model, "best": self.best} | ({"average": self.candidate} if recipe.average else {})
-        tensors: dict[str, dict[str, Tensor]] = {name: dict(model.named_parameters()) for name, model in models.items()}
-        self.state = Checkpoint(run_digest(kg, recipe, seed), tensors | {"squares": self.optimizer.squares})
+    Attributes:
+        history: The ``epoch``, ``loss`` and ``val_mrr`` (the validation score) of each finished epoch.
 
-    def best_mrr(self) -> float:
-        """The best validation MRR so far."""
-        return max((row["val_mrr"] for row in self.state.history), default=0.0)
+    Example:
+        >>> class Mean(Task):
+        ...     module, data = torch.nn.Linear(1, 1), torch.arange(10.0)
+        ...     def batches(self, epoch):
+        ...         return torch.randperm(10).split(5)
+        ...     def losses(self, batch):
+        ...         yield (self.module.bias - self.data[batch]).square().mean()
+        ...     def validate(self, module):
+        ...         return -abs(module.bias.item() - 4.5)
+        >>> trainer = Trainer(Mean(), Schedule(epochs=30, optimizer="sgd"))
+        >>> trainer.run()
+        >>> round(trainer.best().bias.item(), 1)
+        4.5
+    """
 
-    def run(self, epochs: int, checkpoint: Path | None = None, progress: bool = False) -> None:
-        """Trains until it has done this many epochs in all, or the patience runs out."""
-        if checkpoint is not None:
-            self.state.resume(checkpoint, epochs)
-        history = self.state.history
-        for epoch in track(range(len(history), epochs), "Training", progress):
-            scores = [row["val_mrr"] for row in history]
-            if scores and epoch - 1 - scores.index(max(scores)) >= (self.recipe.patience or math.inf):
+    def __init__(
+        self,
+        task: Task,
+        schedule: Schedule,
+        seed: int = 0,
+        optimizer: OptimizerFactory | None = None,
+        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+    ) -> None:
+        self.task, self.schedule, self.seed, self.module = task, schedule, seed, task.module
+        self.optimizer = make_optimizer(self.module, schedule, optimizer, task.sparse)
+        self.scheduler = None if scheduler is None else scheduler(self.optimizer)
+        self.history: list[dict[str, float]] = []
+        self._average = deepcopy(self.module) if schedule.average else self.module
+        self._best = {name: value.clone() for name, value in self.module.state_dict().items()}
+        self._identity = task.identity(seed)
+        if optimizer is not None or scheduler is not None:
+            own = [type(self.optimizer).__name__, repr(self.optimizer.defaults), type(self.scheduler).__name__]
+            self._identity = digest([self._identity, *own], [])
+
+    @property
+    def best_score(self) -> float:
+        """The best validation score so far."""
+        return max((row["val_mrr"] for row in self.history), default=-math.inf)
+
+    def best(self) -> Module:
+        """Ends the training. Returns the task's module in evaluation mode, with the weights of the best epoch."""
+        self.module.load_state_dict(self._best)
+        self.module.zero_grad()
+        return self.module.eval()
+
+    def run(self, epochs: int | None = None, checkpoint: str | Path | None = None, progress: bool = False) -> None:
+        """Trains on, and leaves torch's random state as it was. After Ctrl-C, :meth:`best` still holds.
+
+        Args:
+            epochs: The epochs to have done in all, unless the patience runs out. By default, the schedule's.
+            checkpoint: A file that is written after each epoch. The same run resumes from it, to the same result.
+            progress: Whether to show a bar.
+        """
+        epochs, leads = epochs or self.schedule.epochs, distributed.rank() == 0
+        if checkpoint is not None and Path(checkpoint).exists():
+            self._resume(Path(checkpoint), epochs)
+        for epoch in track(range(len(self.history), epochs), "Training", progress and leads):
+            scores = [row["val_mrr"] for row in self.history]
+            if scores and epoch - 1 - scores.index(max(scores)) >= (self.schedule.patience or math.inf):
                 break
-            loss = self.epoch(epoch)
-            mrr = link_metrics(link_ranks(self.candidate, self.known, self.val))["mrr"]
-            if mrr > self.best_mrr():
-                self.best.load_state_dict(self.candidate.state_dict())
-            history.append({"epoch": epoch + 1, "loss": loss, "val_mrr": mrr})
-            if checkpoint is not None and distributed.rank() == 0:
-                self.state.save(checkpoint)
+            with seeded(self.seed, device_of(self.module, torch.device("cpu"))):
+                loss, score = self.epoch(epoch), self.task.validate(self._average)
+            if score > self.best_score or not self.history:
+                self._best = {name: value.clone() for name, value in self._average.state_dict().items()}
+            self.history.append({"epoch": epoch + 1, "loss": loss, "val_mrr": score})
+            if checkpoint is not None and leads:
+                self._save(Path(checkpoint))
 
     def epoch(self, epoch: int) -> float:
-        """One pass over the facts. Its draws depend on the seed and the epoch alone, so that a run can resume."""
-        rank, size = distributed.rank(), distributed.world_size()
-        self.objective.epoch = epoch
+        """Makes one pass, as the ``epoch`` of that number from 0. Returns the mean loss of its steps."""
         torch.manual_seed(hash((self.seed, epoch)))
-        batches = self.batches.shuffle()
-        torch.manual_seed(hash((self.seed, epoch, rank)))
+        batches = self.task.batches(epoch)
+        torch.manual_seed(hash((self.seed, epoch, distributed.rank())))
         snapshots = {len(batches) * (i + 1) // SNAPSHOTS_PER_EPOCH for i in range(SNAPSHOTS_PER_EPOCH)} - {0}
-        taken = epoch * len(snapshots)
-        total = torch.zeros((), device=self.val.device)
-        for step, links in enumerate(batches, start=1):
-            mine = links.tensor_split(size)[rank]
-            total += self.objective.backward(self.model, *self.batches.facts(mine), share=len(mine) / len(links))
-            self.optimizer.step()
-            if self.recipe.average and step in snapshots:
+        taken, total = epoch * len(snapshots), torch.zeros((), device=batches[0].device)
+        self.module.train()
+        for step, batch in enumerate(batches, start=1):
+            total += self.optimizer.step(partial(self._gradients, batch))  # type: ignore[arg-type]
+            if self.scheduler is not None:
+                self.scheduler.step()
+            if self.schedule.average and step in snapshots:
                 taken += 1
-                update_average(self.state.tensors["average"], self.model, taken, self.recipe.average)
-        return sum(distributed.gather(float(total))) / len(batches)
+                self._fold_into_average(1 / (1 + self.schedule.average * (taken - 1)))
+        if distributed.world_size() > 1:  # Each process has gathered statistics of its own.
+            for buffer in (
+                value for module in dict.fromkeys([self.module, self._average]) for value in _float_buffers(module)
+            ):
+                distributed.add_up(buffer).div_(distributed.world_size())
+        if not total.isfinite():
+            raise InputError(f"training diverged in epoch {epoch + 1}: the loss is {float(total)}; lower the rate, lr")
+        return float(total) / len(batches)
+
+    def _gradients(self, batch: Tensor) -> Tensor:
+        """Leaves the gradient of a batch's mean loss in the parameters, and returns that loss."""
+        self.module.zero_grad()
+        mine = batch.tensor_split(distributed.world_size())[distributed.rank()]
+        total, share = torch.zeros((), device=batch.device), len(mine) / len(batch)
+        by_row = isinstance(self.optimizer, RowAdagrad)
+        with self.task.step(batch), row_gradients(self.module) if by_row else nullcontext():
+            for loss in self.task.losses(mine) if len(mine) else ():
+                (loss * share).backward()
+                total += loss.detach() * share
+        for parameter in () if by_row else (p for part in self.optimizer.param_groups for p in part["params"]):
+            if distributed.world_size() > 1:
+                grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
+                parameter.grad = distributed.add_up(grad)
+            if isinstance(self.optimizer, torch.optim.SparseAdam) and parameter.grad is not None:
+                parameter.grad = parameter.grad.to_sparse(min(1, parameter.dim()))
+        return distributed.add_up(total)
+
+    @torch.no_grad()
+    def _fold_into_average(self, weight: float) -> None:
+        for mean, value in zip(self._average.state_dict().values(), self.module.state_dict().values(), strict=True):
+            mean.lerp_(value, weight) if mean.is_floating_point() or mean.is_complex() else mean.copy_(value)
+
+    def _save(self, path: Path) -> None:
+        tensors = prefixed("model", self.module.state_dict()) | prefixed("best", self._best)
+        if self.schedule.average:
+            tensors |= prefixed("average", self._average.state_dict())
+        state = {
+            "optimizer": state_by_name(self.optimizer, self.module),
+            "rates": [part["lr"] for part in self.optimizer.param_groups],
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+        }
+        about = {"run": self._identity, "history": self.history} | pack(state, tensors)
+        write_tensors(path, "checkpoint", tensors, about)
+
+    def _resume(self, path: Path, epochs: int) -> None:
+        tensors, about = read_tensors(path, "checkpoint")
+        if about["run"] != self._identity or len(about["history"]) > epochs:
+            return
+        self.history, state = about["history"], unpack(about, tensors)
+        self._best |= group(tensors, "best")
+        for name, module in (("model", self.module), ("average", self._average)):
+            module.load_state_dict(module.state_dict() | group(tensors, name))
+        load_by_name(self.optimizer, self.module, state["optimizer"])
+        for parameters, rate in zip(self.optimizer.param_groups, state["rates"], strict=False):
+            parameters["lr"] = rate
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+
+
+def _float_buffers(module: Module) -> list[Tensor]:
+    saved = module.state_dict()
+    return [value for name, value in module.named_buffers() if name in saved and value.is_floating_point()]
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch for the length of a block, and then puts its random state back."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield

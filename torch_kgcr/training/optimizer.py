@@ -1,73 +1,109 @@
-"""Adagrad with sparse updates, and weight averaging."""
+"""Optimisers by name, and an Adagrad that touches only the rows of an embedding that a step used."""
 
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Embedding, Module
+from torch.nn import Embedding, Module, Parameter
+from torch.optim import Optimizer
 from torch.optim.adagrad import adagrad
 
-from torch_kgcr.distributed import add_up, any_process
+from torch_kgcr.distributed import add_up, any_process, world_size
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.nn.recipe import Schedule
 
-_EPSILON = 1e-10
+OptimizerFactory = Callable[..., Optimizer]
 
 
-class Adagrad:
-    """Adagrad that touches only the rows of an embedding that a step used, summed over all processes.
+def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory | None, sparse: bool) -> Optimizer:
+    """The optimiser of a factory or, without one, of a schedule. A class is given the schedule's rate."""
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise InputError(f"{type(module).__name__} has no parameter to train")
+    if factory is None:
+        kinds = {
+            name.lower(): kind
+            for name, kind in vars(torch.optim).items()
+            if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
+        }
+        if (factory := kinds.get(schedule.optimizer.lower())) is None:
+            raise unknown("optimizer", schedule.optimizer, kinds)
+        factory = RowAdagrad if factory is torch.optim.Adagrad and sparse else factory
+    return factory(parameters, lr=schedule.lr) if isinstance(factory, type) else factory(parameters)
 
-    It hooks into the model's embeddings and collects each lookup's gradient itself: autograd would spend a table on
-    each lookup, or a merge on each pair of them. The model is therefore for training only.
 
-    Args:
-        model: The model to update.
-        lr: The learning rate.
+class RowAdagrad(Optimizer):
+    """``torch.optim.Adagrad`` for the gradients of :func:`row_gradients`, on which torch's own is slow."""
+
+    def __init__(self, parameters: Iterable[Parameter], lr: float) -> None:
+        super().__init__(parameters, {"lr": lr})
+        for parameter in self.param_groups[0]["params"]:
+            self.state[parameter] = {"sum": torch.zeros_like(parameter)}
+
+    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+        loss = closure()
+        with torch.no_grad():
+            for parameter in (p for p in self.param_groups[0]["params"] if p.grad is not None):
+                grad, squares = parameter.grad, self.state[parameter]["sum"]
+                if not grad.is_sparse:
+                    self._update(parameter, grad, squares)
+                    continue
+                rows = grad.indices()[0]
+                weights, sums = parameter.index_select(0, rows), squares.index_select(0, rows)
+                self._update(weights, grad.values(), sums)
+                parameter.index_copy_(0, rows, weights)
+                squares.index_copy_(0, rows, sums)
+        return loss
+
+    def _update(self, weights: Tensor, grad: Tensor, squares: Tensor) -> None:
+        options = {"lr_decay": 0.0, "weight_decay": 0.0, "eps": 1e-10, "maximize": False, "fused": weights.is_cpu}
+        adagrad([weights], [grad], [squares], [weights.new_zeros(())], lr=self.param_groups[0]["lr"], **options)  # type: ignore[arg-type]
+
+
+@contextmanager
+def row_gradients(model: Module) -> Iterator[None]:
+    """Leaves an embedding that a block only looks up with a sparse gradient. All are summed over the processes.
+
+    Autograd would spend a table on each lookup, or a merge on each pair of them. Here the rows of a lookup are a leaf.
     """
+    lookups: dict[Tensor, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
-    def __init__(self, model: Module, lr: float) -> None:
-        self.lr = lr
-        self.parameters = dict(model.named_parameters())
-        self.squares = {name: torch.zeros_like(value) for name, value in self.parameters.items()}
-        self.lookups: dict[str, list[tuple[Tensor, Tensor]]] = {name: [] for name in self.parameters}
-        for name, module in model.named_modules():
-            if isinstance(module, Embedding):
-                module.register_forward_hook(partial(self._note, f"{name}.weight"))
-
-    def _note(self, name: str, _: Module, arguments: tuple[Tensor], rows: Tensor) -> Tensor:
+    def note(table: Module, arguments: tuple[Tensor, ...], rows: Tensor) -> Tensor:
         if rows.requires_grad:
             rows = rows.detach().requires_grad_()
-            self.lookups[name].append((arguments[0].flatten(), rows))
+            lookups[table.get_parameter("weight")].append((arguments[0].flatten(), rows))
         return rows
 
-    @torch.no_grad()
-    def step(self) -> None:
-        """Applies the gradients, and clears them."""
-        for name, parameter in self.parameters.items():
-            parts = [(ids, rows.grad.flatten(0, -2)) for ids, rows in self.lookups[name] if rows.grad is not None]
-            if parameter.grad is not None:
-                self._dense_step(parameter, parameter.grad, self.squares[name], parts)
-            elif parts:
-                self._sparse_step(parameter, self.squares[name], parts)
-            parameter.grad, self.lookups[name] = None, []
+    hooks = [module.register_forward_hook(note) for module in model.modules() if isinstance(module, Embedding)]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()
+    for parameter in (parameter for parameter in model.parameters() if parameter.requires_grad):
+        parts = [(ids, rows.grad.flatten(0, -2)) for ids, rows in lookups[parameter] if rows.grad is not None]
+        parameter.grad = _summed(parameter, parts)
 
-    def _dense_step(self, parameter: Tensor, grad: Tensor, squares: Tensor, parts: list[tuple[Tensor, Tensor]]) -> None:
+
+def _summed(parameter: Tensor, parts: list[tuple[Tensor, Tensor]]) -> Tensor | None:
+    grad, none = parameter.grad, parameter.new_empty(0, dtype=torch.long)
+    dense, used = grad is not None, bool(parts)
+    if world_size() > 1:  # A process whose share of the batch is empty has no gradient.
+        dense, used = add_up(none.new_tensor([dense, used])).tolist()
+    if dense:
+        grad = torch.zeros_like(parameter) if grad is None else grad
         for ids, values in parts:
             grad.index_add_(0, ids, values)
-        options = {"lr": self.lr, "lr_decay": 0.0, "weight_decay": 0.0, "eps": _EPSILON, "maximize": False}
-        steps = [parameter.new_zeros(())]
-        adagrad([parameter], [add_up(grad)], [squares], steps, fused=parameter.is_cpu, **options)  # type: ignore[arg-type]
-
-    def _sparse_step(self, parameter: Tensor, squares: Tensor, parts: list[tuple[Tensor, Tensor]]) -> None:
-        rows = any_process(torch.cat([ids for ids, _ in parts]), len(parameter))
-        grad = parameter.new_zeros(len(rows), parameter.shape[1])
-        for ids, values in parts:
-            grad.index_add_(0, torch.searchsorted(rows, ids.contiguous()), values)
-        touched = squares.index_select(0, rows).addcmul_(add_up(grad), grad)
-        squares.index_copy_(0, rows, touched)
-        parameter.index_add_(0, rows, grad.div_(touched.sqrt_().add_(_EPSILON)).mul_(-self.lr))
-
-
-@torch.no_grad()
-def update_average(average: dict[str, Tensor], model: Module, count: int, share: float) -> None:
-    """Folds the model's ``count``-th snapshot into a running mean of about the last ``share`` of all snapshots."""
-    for name, parameter in model.named_parameters():
-        average[name].lerp_(parameter, 1 / (1 + share * (count - 1)))
+        return add_up(grad)
+    if not used:
+        return None
+    rows = any_process(torch.cat([none, *(ids for ids, _ in parts)]), len(parameter))
+    grad = parameter.new_zeros(len(rows), parameter.shape[1])
+    for ids, values in parts:
+        grad.index_add_(0, torch.searchsorted(rows, ids.contiguous()), values)
+    return torch.sparse_coo_tensor(
+        rows[None], add_up(grad), parameter.shape, device=grad.device, check_invariants=False, is_coalesced=True
+    )

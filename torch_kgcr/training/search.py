@@ -1,14 +1,14 @@
 """Searching the few weights of a recipe that matter."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch_kgcr.errors import import_extra, require_positive
 from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.nn.recipe import Recipe
+from torch_kgcr.nn.record import Record
 from torch_kgcr.progress import track
-from torch_kgcr.training.loop import train
-from torch_kgcr.training.recipes import Recipe, make_recipe
-from torch_kgcr.training.record import Record
+from torch_kgcr.training.predictors import train
+from torch_kgcr.training.presets import make_recipe
 
 RANGES = {
     "lr": (0.02, 0.5),
@@ -31,7 +31,18 @@ def tune_recipe(
     """The recipe with the best validation MRR that Optuna finds in ``trials`` training runs.
 
     It varies the learning rate and those of the weights ``n3``, ``dura``, ``compile`` and ``relation_weight`` that
-    the recipe uses. The first run is the recipe as it is. The other arguments are those of :func:`train`.
+    the recipe uses. The first run is the recipe as it is. It needs the ``tune`` extra.
+
+    Args:
+        kg: The graph.
+        recipe: The recipe to start from, as :func:`make_recipe` takes it.
+        trials: The number of training runs.
+        seed: The random seed of the search and of each run.
+        progress: Whether to show a bar.
+        settings: Settings of the recipe to change first.
+
+    Returns:
+        The best recipe.
     """
     optuna = import_extra("optuna", "tune")
     require_positive(trials=trials)
@@ -52,14 +63,15 @@ def tune_recipe(
                 name: trial.suggest_float(name, min(value, RANGES[name][0]), max(value, RANGES[name][1]), log=True)
                 for name, value in own.items()
             }
-            study.tell(trial, max(row["val_mrr"] for row in _record(kg, replace(start, **weights), seed).history))
+            study.tell(trial, max(row["val_mrr"] for row in _record(kg, start.changed(**weights), seed).history))
     finally:
         optuna.logging.set_verbosity(verbosity)
-    return replace(start, **study.best_params)
+    return start.changed(**study.best_params)
 
 
 def _record(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> Record:
     record = train(kg, recipe, seed=seed).record
+    assert record is not None
     if record.interrupted:
         raise KeyboardInterrupt
     return record

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,16 +12,19 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import check_triples, sizes_of
-from torch_kgcr.nn.kge.adapt import scorer_for
-from torch_kgcr.nn.kge.scorer import Scorer, as_real
+from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes
+from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, SharedNeighbors
 from torch_kgcr.nn.regularizers.risk import relative_residual
+from torch_kgcr.nn.vectors import as_complex, as_real
 
 MODES = ("hr-rt", "rt-hr")
 
 
 class CompilE(Module):
-    r"""Composition risk alleviation (Cui and Zhang 2024): each fact should be a combination of its neighbours.
+    r"""Composition risk alleviation (`Cui and Zhang 2024 <https://doi.org/10.1609/aaai.v38i8.28675>`_).
+
+    Each fact should be a linear combination of its neighbours:
 
     .. math:: \beta \operatorname*{mean}_{\text{modes}} \operatorname*{mean}_{(h,r,t)}
         \min_a \frac{\|e - \sum_i a_i e_i\|}{\|e\|}
@@ -35,20 +37,34 @@ class CompilE(Module):
 
     Facts without a neighbour are skipped. Neighbours are drawn anew in each call, from torch's global generator.
 
+    The risk does not depend on the length of a vector, so its gradient is huge on embeddings that start tiny, and
+    Adagrad never recovers from that. The gradient of a factor :math:`f` is therefore multiplied by
+    :math:`\min(1, \|f\|)^2`: the regulariser sets in by itself as the embeddings grow. Its value is not affected.
+
     Args:
         train: The training links. With an edge-level ``train_mask``, only those edges are seen.
-        weight: The factor :math:`\beta`.
+        weight: The factor :math:`\beta`. By default :math:`0.06 \min(1, 8 / n)^3`, where :math:`n` is the mean number
+            of other tails that a fact's head and relation have: a graph that is nearly complete needs less.
         modes: The modes.
         neighbors: How many neighbours a fact is given at most.
         skip_from: In the shared modes, facts with this many neighbours or more are skipped. ``None`` skips none.
         max_facts: The mean is estimated from this many facts of a larger batch. ``None`` uses all.
         num_relations: The number of relations. By default, the model's.
+
+    Example:
+        >>> from torch_geometric.nn import ComplEx
+        >>> from torch_kgcr import read_graph
+        >>> kg = read_graph("kinships")
+        >>> model, regularizer = ComplEx(kg.num_nodes, kg.num_relations, hidden_channels=50), CompilE(kg.train)
+        >>> (head_index, tail_index), rel_type = kg.train.edge_index, kg.train.edge_type
+        >>> loss = model.loss(head_index, rel_type, tail_index) + regularizer(model, head_index, rel_type, tail_index)
+        >>> loss.backward()
     """
 
     def __init__(
         self,
         train: Data,
-        weight: float = 0.06,
+        weight: float | None = None,
         modes: str | Sequence[str] = MODES,
         neighbors: int = 10,
         skip_from: int | None = 30,
@@ -66,13 +82,26 @@ class CompilE(Module):
                     f"unknown CompilE mode {mode!r}; write 'connected', or shared and compared parts out of 'hrt' "
                     "such as 'rt-hr', where some compared part is not shared"
                 )
-        self.weight, self.neighbors, self.skip_from, self.max_facts = weight, neighbors, skip_from, max_facts
+        self.neighbors, self.skip_from, self.max_facts = neighbors, skip_from, max_facts
         self.links = to_data(triples_of(train), *sizes_of(train))
+        self.weight = _default_weight(self.links) if weight is None else weight
         self.num_relations = num_relations or getattr(train, "num_relations", None)
         self.samplers = ModuleDict()
 
-    def forward(self, model: Any, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        scorer = scorer_for(model, self.links.num_nodes, self.num_relations)
+    def forward(self, model: Predictor, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """The term to add to a batch's loss.
+
+        Args:
+            model: A factorisation model. Of one that reads the graph, pass what its ``bind`` returned.
+            head_index: ``[B]`` heads.
+            rel_type: ``[B]`` relations, which may be inverses.
+            tail_index: ``[B]`` tails.
+
+        Returns:
+            A scalar.
+        """
+        scorer = as_scorer(model)
+        check_sizes(scorer, self.links.num_nodes, self.num_relations)
         facts = torch.stack([head_index, rel_type, tail_index])
         if len(head_index) == 0 or self.links.num_edges == 0:
             return 0 * as_real(scorer.factors(*facts)[0]).sum()
@@ -97,10 +126,27 @@ class CompilE(Module):
         parts, mask = self.samplers[shared](facts, self.neighbors)
         rows = mask[:, 0].nonzero()[:, 0]
         factors = scorer.factors(*(part[rows] for part in parts))
-        chosen = [factor for name, factor in zip("hrt", factors, strict=True) if name in (compared or "hrt")]
+        chosen = [_damped(factor) for name, factor in zip("hrt", factors, strict=True) if name in (compared or "hrt")]
         vectors = as_real(reduce(torch.mul, sorted(chosen, key=Tensor.numel)))  # [B, 1 + K, d]
         risk, defined = relative_residual(vectors, mask[rows])
         return (risk * defined).sum() / defined.sum().clamp(min=1)
 
     def extra_repr(self) -> str:
         return f"weight={self.weight}, modes={self.modes}"
+
+
+def _default_weight(links: Data) -> float:
+    tails = TripleIndex(links).offsets.diff()
+    tails = tails[(tails > 1) & (tails <= 30)].double()  # The rows that the default modes use.
+    others = float((tails * (tails - 1)).sum() / tails.sum().clamp(min=1))
+    return 0.06 * (8 / max(8.0, others)) ** 3
+
+
+def _damped(factor: Tensor) -> Tensor:
+    """The same values, through which less of the gradient passes where a vector is shorter than 1."""
+    if not factor.requires_grad:
+        return factor
+    real = as_real(factor)
+    share = torch.linalg.vector_norm(real.detach(), dim=-1, keepdim=True).clamp_(max=1).square_().to(real.dtype)
+    real = real.detach().lerp(real, share)
+    return as_complex(real) if factor.is_complex() else real

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from torch_kgcr.nn.kge import as_scorer
+from torch_kgcr.nn.predictors.adapt import as_scorer
+from torch_kgcr.nn.predictors.protocol import Predictor
 
 
 class N3(Module):
-    r"""The weighted nuclear 3-norm of Lacroix et al. (2018).
+    r"""The weighted nuclear 3-norm of `Lacroix et al. (2018) <https://arxiv.org/abs/1806.07297>`_.
 
     .. math:: \frac{\lambda}{B} \sum_{(h,r,t)} \|h\|_3^3 + \|r\|_3^3 + \|t\|_3^3
 
@@ -24,7 +25,8 @@ class N3(Module):
         super().__init__()
         self.weight = weight
 
-    def forward(self, model: Any, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+    def forward(self, model: Predictor, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """Returns the scalar term for ``model`` and ``[B]`` ``head_index``, ``rel_type`` and ``tail_index``."""
         factors = as_scorer(model).factors(head_index, rel_type, tail_index)  # 3 x [B, d]
         head, rel, tail = (_CubedModulus.apply(f.conj() if f.is_conj() else f) for f in factors)
         return self.weight * (head + rel + tail) / max(1, len(head_index))
@@ -43,4 +45,4 @@ class _CubedModulus(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         x, modulus = ctx.saved_tensors
-        return x * (3 * grad * modulus)
+        return x * (3 * grad * (x.abs() if torch.is_grad_enabled() else modulus))  # A second derivative needs abs.

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_kgcr.nn.modes import first_order_only, full_precision
+from torch_kgcr.nn.vectors import at_least_float32
+
 RIDGE = 1e-5
 
 
@@ -20,8 +23,8 @@ def relative_residual(vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The ``[B]`` ratios, and where they are defined. With no neighbour or a zero vector, the ratio is 1.
     """
-    with torch.autocast(vectors.device.type, enabled=False):
-        return _RelativeResidual.apply(vectors.to(torch.promote_types(vectors.dtype, torch.float32)), mask)
+    with full_precision(vectors.device):
+        return _RelativeResidual.apply(at_least_float32(vectors), mask)
 
 
 class _RelativeResidual(torch.autograd.Function):
@@ -45,6 +48,7 @@ class _RelativeResidual(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        first_order_only("composition risk")
         own, weights, residual, distance, length, defined = ctx.saved_tensors
         live = defined & (distance > 0)  # A norm has no gradient at zero.
         distance, length = distance.where(live, 1.0)[:, None], length.where(live, 1.0)[:, None]

@@ -1,35 +1,60 @@
 """Solvers by name."""
 
+import inspect
 from typing import Any
 
 from torch_geometric.data import Data
 
-from torch_kgcr.errors import unknown
-from torch_kgcr.nn.kge.base import record_of
-from torch_kgcr.nn.solvers.base import Solver
-from torch_kgcr.nn.solvers.calibrated import CalibratedCQD
-from torch_kgcr.nn.solvers.cqd import CQD
-from torch_kgcr.nn.solvers.hybrid import CQDHybrid
-from torch_kgcr.nn.solvers.qto import QTO
-
-SOLVERS: dict[str, type[Solver]] = {"cqd": CQD, "cqd-hybrid": CQDHybrid, "qto": QTO, "calibrated": CalibratedCQD}
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.nn.predictors.protocol import Predictor
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.registry import build, class_named, name_of, settings_of
+from torch_kgcr.nn.solvers.protocol import Solver
 
 
-def _saved(model: Any) -> dict[str, dict[str, Any]]:
-    return getattr(record_of(model), "solvers", {})
+def _saved(model: Predictor) -> dict[str, dict[str, Any]]:
+    return {} if (record := record_of(model)) is None else record.solvers
 
 
-def default_solver(model: Any) -> str:
+def default_solver(model: Predictor) -> str:
     """The name of the solver that :func:`make_solver` picks for a model."""
+    if isinstance(model, Solver):
+        return name_of(model) or type(model).__name__
     return next(iter(_saved(model)), "calibrated")
 
 
-def make_solver(name: str | None, model: Any, observed: Data, **settings: Any) -> Solver:
-    """A solver by name, with the settings that were saved with the model, under those given here.
+def new_solver(name: str, model: Predictor, observed: Data, **settings: Any) -> Solver:
+    """A solver with these settings, and its class's defaults for the rest."""
+    kind, (num_nodes, num_relations) = class_named(name, solver=True), sizes_of(observed)
+    offered = {"model": model, "observed": observed}
+    if "model" not in inspect.signature(kind).parameters:  # Otherwise the model knows better than bare edges do.
+        offered |= {"num_nodes": num_nodes, "num_relations": num_relations}
+    solver = build(kind, offered, **settings)
+    return solver if solver.is_bound else solver.bind(observed)
 
-    With no name, it is the model's best solver on validation queries or, if none were tried, ``calibrated``.
+
+def make_solver(name: str | None, model: Predictor, observed: Data, **settings: Any) -> Solver:
+    """A solver by name, with the settings that were saved with the model.
+
+    Args:
+        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``calibrated`` or a registered name. With ``None``, the model's best
+            solver on validation queries or, if none were tried, ``calibrated``.
+        model: The link predictor. A model that is a solver itself is bound to ``observed``.
+        observed: The links that the solver may know.
+        settings: Arguments of the solver's class, which override the saved ones.
+
+    Returns:
+        The solver.
     """
-    saved, name = _saved(model), name or default_solver(model)
-    if name not in SOLVERS:
-        raise unknown("solver", name, SOLVERS)
-    return SOLVERS[name](model, observed, **(saved.get(name, {}) | settings))  # type: ignore[call-arg]
+    name = name or default_solver(model)
+    if not isinstance(model, Solver):
+        return new_solver(name, model, observed, **(_saved(model).get(name, {}) | settings))
+    if name != default_solver(model):
+        raise InputError(f"this model is a solver itself, {default_solver(model)}, so it cannot serve {name}")
+    solver = model.bind(observed)
+    for setting, value in settings.items():
+        if setting not in settings_of(solver):
+            raise InputError(f"the solver {name} has no setting {setting!r}")
+        setattr(solver, setting, value)
+    return solver

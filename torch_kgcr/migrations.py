@@ -1,0 +1,32 @@
+"""Files of earlier formats, brought up to today's as they are read."""
+
+from typing import Any
+
+from torch import Tensor
+
+Content = tuple[dict[str, Tensor], dict[str, Any]]
+
+
+def migrated(kind: str, version: int, tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
+    """The tensors and the description of a file, in the latest format."""
+    if version == 1 and kind in _FROM_1:
+        return _FROM_1[kind](tensors, about)
+    return tensors, about
+
+
+def _model_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
+    """Format 1 held one of six embeddings, which its recipe described, and did not know its validation links."""
+    recipe = about["recipe"]
+    settings = {name: recipe[name] for name in ("hidden_channels", "init_scale", "dropout")}
+    module = {"class": recipe["architecture"], "settings": settings}
+    return tensors | {"val_links": tensors["links"][:, :0]}, about | {"module": module}
+
+
+def _checkpoint_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
+    """Format 1 held parameters but no buffers, and Adagrad's sums of squares."""
+    names = [name.removeprefix("squares.") for name in tensors if name.startswith("squares.")]
+    state = {name: {"sum": {"tensor": f"squares.{name}"}} for name in names}
+    return tensors, about | {"optimizer": state, "rates": [], "scheduler": None}
+
+
+_FROM_1 = {"model": _model_from_1, "checkpoint": _checkpoint_from_1}

@@ -1,0 +1,61 @@
+"""Binding a module to links, and the one check that none of them is held out."""
+
+import warnings
+from collections.abc import Iterator
+from copy import copy
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, PartialModelWarning
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
+from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
+from torch_kgcr.nn.predictors.pykeen import check_numbering
+from torch_kgcr.nn.record import Record
+
+M = TypeVar("M", bound=Module)
+
+
+def sharing_parameters(module: M) -> M:
+    """A copy of a module with the very same parameters and children, which can be given others without changing it."""
+    twin = copy(module)
+    twin.__dict__.update({name: copy(value) for name, value in vars(module).items() if isinstance(value, dict | set)})
+    return twin
+
+
+def parts_of(method: object) -> Iterator[object]:
+    """A solver or a model, and every module that it is made of."""
+    yield from method.modules() if isinstance(method, Module) else [method]
+
+
+def check_no_leak(method: object, kg: KnowledgeGraph, split: str) -> None:
+    """Refuses a model or a solver that has seen links of ``split``, or whose ids are not the graph's.
+
+    Whatever it is made of can have seen links in two ways: by training, which leaves a ``record``, or by being bound
+    to them, which leaves them in ``observed``.
+    """
+    split = split_name(split)
+    hidden = {name: triples_of(kg.split(name)) for name in SPLITS[max(1, SPLITS.index(split)) :]}
+    for part in parts_of(method):
+        if isinstance(record := getattr(part, "record", None), Record):
+            record.check(kg, split)
+            if record.interrupted:
+                warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=3)
+        observed = getattr(part, "observed", None)
+        if isinstance(observed, TripleIndex) or (isinstance(observed, Data) and not hasattr(part, "bind")):
+            index = observed if isinstance(observed, TripleIndex) else TripleIndex(observed)
+            _check_unobserved(
+                index, hidden, part, f"kg.observed({split!r})" if hasattr(part, "score_batch") else "kg.train"
+            )
+        check_numbering(part, kg)
+
+
+def _check_unobserved(index: TripleIndex, hidden: dict[str, Tensor], part: object, allowed: str) -> None:
+    for name, links in hidden.items():
+        links = links.to(index.device)
+        if leaked := int(torch.count_nonzero(index.contains(*links) & (links[1] < index.num_relations))):
+            kind = "the solver" if hasattr(part, "score_batch") else "the model"
+            raise InputError(f"{kind} observes {leaked:,} of the {name} links; build it on {allowed}")

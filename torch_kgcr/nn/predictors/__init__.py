@@ -1,0 +1,1 @@
+"""Link predictors: the protocol, our models, and adapters for PyG's and PyKEEN's."""

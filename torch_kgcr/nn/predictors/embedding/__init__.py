@@ -1,0 +1,1 @@
+"""Link predictors with a vector for each entity and relation."""

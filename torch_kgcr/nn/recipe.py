@@ -1,0 +1,196 @@
+"""The settings of a training run, grouped by what they set."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import require_positive, unknown
+from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.nn.registry import build, class_named
+from torch_kgcr.nn.regularizers.compile import MODES
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The model that is trained.
+
+    Attributes:
+        architecture: ``complex``, ``distmult``, ``cp``, ``transe``, ``rotate``, ``cible`` or a registered name.
+        hidden_channels: The rank.
+        init_scale: The standard deviation of the initial embeddings.
+        dropout: The share of the query vector that is dropped.
+    """
+
+    architecture: str = "complex"
+    hidden_channels: int = 200
+    init_scale: float = 1e-3
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(hidden_channels=self.hidden_channels)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the training loop runs, whatever it trains.
+
+    Attributes:
+        epochs: The passes over the training data.
+        patience: Training ends after this many epochs without a better validation score.
+        optimizer: The name of a class of ``torch.optim``, in any case.
+        lr: The learning rate.
+        average: The result is the mean of the weights over about this last share of the steps. With 0, the last step.
+    """
+
+    epochs: int = 100
+    patience: int | None = None
+    optimizer: str = "adagrad"
+    lr: float = 0.1
+    average: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(epochs=self.epochs, patience=self.patience, lr=self.lr)
+
+
+@dataclass(frozen=True)
+class BatchSettings:
+    """What a step sees.
+
+    Attributes:
+        batch_size: The facts in a step, over all processes. A link and its inverse are two facts.
+        tails_per_row: How many facts with one head and relation go into a batch together.
+        negatives: The random entities that a step scores beside the batch's own. With 0, it scores all.
+        hide_targets: Whether a model that reads the graph is kept from the links that the step asks it to predict.
+    """
+
+    batch_size: int = 100
+    tails_per_row: int = 1
+    negatives: int = 0
+    hide_targets: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(batch_size=self.batch_size, tails_per_row=self.tails_per_row)
+
+
+@dataclass(frozen=True)
+class LossSettings:
+    """What is added to the cross-entropy over tails.
+
+    Attributes:
+        n3: The weight of :class:`~torch_kgcr.nn.N3`.
+        dura: The weight of :class:`~torch_kgcr.nn.DURA`.
+        relation_weight: The weight of predicting each fact's relation as well
+            (`Chen et al. 2021 <https://arxiv.org/abs/2110.02834>`_).
+        frequency_weight: From 0 to 1, how far a fact is weighted by the frequency of its tail.
+    """
+
+    n3: float = 0.0
+    dura: float = 0.0
+    relation_weight: float = 0.0
+    frequency_weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class CompilESettings:
+    """The :class:`~torch_kgcr.nn.CompilE` term of the loss.
+
+    Attributes:
+        compile: Its weight.
+        modes: Its modes.
+        neighbors: The most neighbours of a fact.
+        skip_from: Facts with this many neighbours or more are skipped.
+        max_facts: The facts of a step that its mean is estimated from.
+        warmup: The epochs before it starts.
+    """
+
+    compile: float = 0.0
+    modes: tuple[str, ...] = MODES
+    neighbors: int = 10
+    skip_from: int | None = 30
+    max_facts: int | None = 128
+    warmup: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "modes", (self.modes,) if isinstance(self.modes, str) else tuple(self.modes))
+
+
+_PARTS = {
+    "model": ModelSettings,
+    "schedule": Schedule,
+    "batches": BatchSettings,
+    "loss": LossSettings,
+    "composition": CompilESettings,
+}
+_OWNERS = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
+
+
+@dataclass(frozen=True, init=False)
+class Recipe:
+    """Everything that decides the training of a link predictor, less the graph and the seed.
+
+    A setting of any part can be given and read by its own name: ``Recipe(epochs=5).epochs``.
+
+    Args:
+        architecture: As in :class:`ModelSettings`.
+        settings: Whole parts, single settings, and ``alternatives``.
+
+    Attributes:
+        model: A :class:`ModelSettings`.
+        schedule: A :class:`Schedule`.
+        batches: A :class:`BatchSettings`.
+        loss: A :class:`LossSettings`.
+        composition: A :class:`CompilESettings`.
+        alternatives: Sets of changes to the settings. Each is trained for a third of the epochs, as the recipe
+            itself is, and the best by validation MRR goes on.
+
+    Example:
+        >>> Recipe(hidden_channels=64, n3=0.01).changed(epochs=5).schedule
+        Schedule(epochs=5, patience=None, optimizer='adagrad', lr=0.1, average=0.0)
+    """
+
+    model: ModelSettings
+    schedule: Schedule
+    batches: BatchSettings
+    loss: LossSettings
+    composition: CompilESettings
+    alternatives: tuple[dict[str, Any], ...]
+
+    def __init__(self, architecture: str | None = None, **settings: Any) -> None:
+        settings |= {} if architecture is None else {"architecture": architecture}
+        for name in settings.keys() - {*_OWNERS, *_PARTS, "alternatives"}:
+            raise unknown("training setting", name, _OWNERS)
+        for part, kind in _PARTS.items():
+            own = {name: value for name, value in settings.items() if _OWNERS.get(name) == part}
+            object.__setattr__(self, part, replace(settings.get(part, kind()), **own))
+        object.__setattr__(self, "alternatives", tuple(settings.get("alternatives", ())))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OWNERS:
+            raise AttributeError(f"a Recipe has no setting {name!r}")
+        return getattr(getattr(self, _OWNERS[name]), name)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns every setting by its own name, so that ``Recipe(**recipe.settings()) == recipe``."""
+        flat = {name: value for part in _PARTS for name, value in asdict(getattr(self, part)).items()}
+        return flat | {"alternatives": self.alternatives}
+
+    def variants(self) -> list["Recipe"]:
+        """Returns this recipe and its alternatives, each by itself."""
+        return list(dict.fromkeys(replace(self, alternatives=(), **changes) for changes in ({}, *self.alternatives)))
+
+    def changed(self, **settings: Any) -> "Recipe":
+        """Returns this recipe with other ``settings``, which hold for its alternatives too."""
+        others = tuple(
+            {key: value for key, value in changes.items() if key not in settings} for changes in self.alternatives
+        )
+        return replace(replace(self, alternatives=others), **settings)
+
+    def build(self, train: Data) -> Module:
+        """Returns a new model for the training links ``train``, on their device."""
+        num_nodes, num_relations = sizes_of(train)
+        offered = asdict(self.model) | {"num_nodes": num_nodes, "num_relations": num_relations, "train": train}
+        with torch.device("cpu"):
+            return build(class_named(self.model.architecture, solver=False), offered).to(train.edge_index.device)

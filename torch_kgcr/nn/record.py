@@ -1,0 +1,82 @@
+"""What a trained model remembers."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
+from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.nn.recipe import Recipe
+
+
+@dataclass(eq=False)
+class Record:
+    """The ``record`` of a trained model or solver: what it was trained on and how. It is saved with it.
+
+    Attributes:
+        entities: The names of its entity ids.
+        relations: The names of its relation ids.
+        links: Its ``[3, E]`` training triples.
+        recipe: Its settings.
+        history: The ``epoch``, ``loss`` and ``val_mrr`` of each epoch.
+        interrupted: Whether it is partial: Ctrl-C or an error ended the training early.
+        calibration: The state of a :class:`~torch_kgcr.nn.Calibration` fitted on validation links.
+        solvers: For each solver, the settings that won on validation queries. The best solver comes first.
+        val_links: The ``[3, E]`` triples that it was validated on.
+    """
+
+    entities: Vocabulary
+    relations: Vocabulary
+    links: Tensor
+    recipe: Recipe
+    history: list[dict[str, float]] = field(default_factory=list)
+    interrupted: bool = False
+    calibration: dict[str, Tensor] = field(default_factory=dict)
+    solvers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    val_links: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.long, device="cpu"))
+
+    @classmethod
+    def of(cls, kg: KnowledgeGraph, recipe: Recipe, **fields: Any) -> "Record":
+        """Returns the record of training by ``recipe`` on the splits of ``kg``, with any other ``fields``."""
+        links, val_links = triples_of(kg.train).cpu(), triples_of(kg.val).cpu()
+        return cls(kg.entities, kg.relations, links, recipe, val_links=val_links, **fields)
+
+    def align(self, kg: KnowledgeGraph) -> KnowledgeGraph:
+        """Returns ``kg`` under the model's ids, whatever order its files met the names in."""
+        try:
+            return kg.renumber(self.entities, self.relations)
+        except InputError as error:
+            raise InputError(f"the model is from another graph: {error}; train a model on this one") from None
+
+    def check(self, kg: KnowledgeGraph, split: str = "test") -> None:
+        """Refuses a graph on which the model cannot be measured.
+
+        Args:
+            kg: The graph. It must have the model's ids, and hold out none of its training links.
+            split: The split to be measured. If it is ``"test"``, the model must not have been validated on it.
+        """
+        if self.align(kg) is not kg:
+            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+        kg.check_held_out(self.links)
+        validated, test = (
+            triple_keys(links, kg.num_nodes, kg.num_relations) for links in (self.val_links, triples_of(kg.test).cpu())
+        )
+        if split == "test" and (count := int(torch.isin(test, validated).sum())):
+            raise InputError(
+                f"the model was chosen on {count:,} of this graph's test links, so the split has changed; "
+                "use the files that it was trained with, or train it again"
+            )
+
+    def partial_note(self) -> str:
+        """Returns the sentence that goes with a partial model."""
+        done = f"{len(self.history)} of {self.recipe.schedule.epochs} epochs"
+        return f"The model is partial: its training was cut short after {done}. Train it again to finish it."
+
+
+def record_of(model: object) -> Record | None:
+    """The record that training left on a model or on the one inside it, or ``None``."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else [model]
+    return next((record for part in modules if isinstance(record := getattr(part, "record", None), Record)), None)

@@ -1,0 +1,75 @@
+"""Predictors and solvers by name: how the command line, a recipe and a saved file refer to a class."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from torch.nn import Module
+
+from torch_kgcr.errors import InputError, unknown
+
+M = TypeVar("M", bound=type[Module])
+CLASSES: dict[str, type[Module]] = {}
+_PLAIN = (bool, int, float, str, type(None), list, tuple)
+_FROM_THE_GRAPH = ("num_nodes", "num_relations", "train", "observed", "model")
+
+
+def register(name: str) -> Callable[[M], M]:
+    """A class decorator that gives a predictor or a solver a name, so that it can be trained, saved and loaded.
+
+    The constructor is given those of ``num_nodes``, ``num_relations``, ``train`` (a predictor's training links),
+    ``observed`` (a solver's links) and ``model`` (a solver's predictor) that it names. Its other arguments are its
+    *settings*. Keep each in an attribute of the same name: numbers, text and lists of them are saved.
+
+    Args:
+        name: A name in lower case that no other class has.
+
+    Returns:
+        The decorator.
+    """
+
+    def decorate(kind: M) -> M:
+        if CLASSES.get(name, kind).__qualname__ != kind.__qualname__:  # A notebook may define a class twice.
+            raise InputError(f"the name {name!r} belongs to {CLASSES[name].__name__} already")
+        CLASSES[name] = kind
+        return kind
+
+    return decorate
+
+
+def registered(solvers: bool) -> dict[str, Any]:
+    """The classes of solvers, or else of predictors, by name."""
+    return {name: kind for name, kind in CLASSES.items() if hasattr(kind, "score_batch") == solvers}
+
+
+def class_named(name: str, solver: bool) -> Any:
+    """The class of a solver or of a predictor."""
+    if name not in (classes := registered(solver)):
+        raise unknown("solver" if solver else "architecture", name, classes)
+    return classes[name]
+
+
+def name_of(module: object) -> str | None:
+    """The name of a module's own class, if it has one."""
+    return next((name for name, kind in CLASSES.items() if kind is type(module)), None)
+
+
+def build(kind: Any, offered: Mapping[str, Any], /, **settings: Any) -> Any:
+    """An instance with these settings, and with whichever of ``offered`` its constructor names."""
+    names = inspect.signature(kind).parameters
+    for name in settings.keys() - names.keys():
+        raise unknown(f"setting of {kind.__name__}", name, [name for name in names if name not in _FROM_THE_GRAPH])
+    return kind(**{name: value for name, value in offered.items() if name in names} | settings)
+
+
+def settings_of(module: object) -> dict[str, Any]:
+    """The settings that :func:`build` needs to make the same module again, less what its ``state_dict`` holds."""
+    settings = {}
+    for name, parameter in inspect.signature(type(module)).parameters.items():
+        if name in _FROM_THE_GRAPH or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if not hasattr(module, name):
+            raise InputError(f"{type(module).__name__} must keep its argument {name} in an attribute of that name")
+        if isinstance(value := getattr(module, name), _PLAIN):
+            settings[name] = value
+    return settings

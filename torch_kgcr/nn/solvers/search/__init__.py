@@ -1,0 +1,1 @@
+"""Solvers that search over the scores of a link predictor."""

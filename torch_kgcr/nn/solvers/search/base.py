@@ -1,0 +1,172 @@
+"""Beam search with fuzzy logic over the scores of a link predictor."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.graph import Queries, QueryBatch
+from torch_kgcr.graph.edges import check_ids, sizes_of
+from torch_kgcr.graph.sparse import unrolled
+from torch_kgcr.memory import fitting, tile_rows
+from torch_kgcr.nn.modes import device_of
+from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
+from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
+from torch_kgcr.nn.solvers.protocol import Link, Solver
+from torch_kgcr.nn.solvers.search.beam import Beam
+from torch_kgcr.nn.solvers.search.explanation import best_groundings
+from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop
+from torch_kgcr.query import walk
+
+BEAMS = (8, 32, 128)
+
+
+class BeamSearch(Solver):
+    """Answers queries by combining a link predictor's scores with fuzzy logic. Its scores run from 0 to 1.
+
+    ``solver(queries)`` is differentiable in the model's parameters. Call it under ``torch.no_grad()`` otherwise:
+    a gradient keeps every scored row in memory.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes. One that reads the graph is bound to ``observed``.
+        observed: The links that the solver may know.
+        t_norm: ``"product"`` or ``"min"``. A union takes its dual.
+        num_relations: The number of relations, to check the model against. By default, the graph's if it has one.
+
+    Attributes:
+        rows_scored: How many ``(head, relation)`` rows the model has scored so far.
+    """
+
+    buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
+
+    def __init__(self, model: Predictor, observed: Data | None, t_norm: str, num_relations: int | None) -> None:
+        if t_norm not in T_NORMS:
+            raise unknown("t-norm", t_norm, T_NORMS)
+        nodes, relations = sizes_known(model)
+        if observed is not None:
+            nodes, counted = sizes_of(observed)
+            relations = num_relations or getattr(observed, "num_relations", relations or counted)
+        if nodes is None or relations is None:
+            raise InputError(f"{type(model).__name__} reads the graph; give the solver the observed links")
+        check_sizes(model, nodes, relations)
+        super().__init__(nodes, relations, observed)
+        self.model, self.t_norm, self.rows_scored = model, t_norm, 0
+        self.observed.to(device_of(model, self.observed.device))
+        self._highest = torch.zeros((), device="cpu")
+        self._cached: list[Scorer] = []  # In a list, it is no child of this module.
+
+    @property
+    def scorer(self) -> Scorer:
+        """The model as a scorer, bound to the observed links if it reads the graph."""
+        if self._cached:
+            return self._cached[0]
+        if self.is_bound and hasattr(unwrapped(self.model), "bind"):
+            return scorer_for(self.model, self.observed.data())
+        return as_scorer(self.model)
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        outer, self._cached = self._cached, [self.scorer]
+        try:
+            yield
+        finally:
+            self._cached = outer
+
+    def bind(self, observed: Data) -> Self:
+        solver = super().bind(observed)
+        solver._cached = []
+        return solver
+
+    def score_batch(self, batch: QueryBatch) -> Tensor:
+        self._highest = torch.zeros((), device=self.observed.device)
+        algebra = FuzzyAlgebra(self, batch)
+        values = algebra.dense(walk(batch.shape, algebra))
+        if self._highest.isnan():
+            raise InputError("the model gave a NaN score; its training may have diverged")
+        return values
+
+    def queries_at_once(self, batch: QueryBatch) -> int:
+        return fitting(4 * self.num_nodes * (self.buffers_per_hop + len(batch.anchors.T).bit_length()))
+
+    def logits(self, scores: Tensor) -> Tensor:
+        return (scores + 1e-20).log()
+
+    @torch.no_grad()
+    def explain(self, query: Queries, answers: Iterable[int] | Tensor) -> list[list[Link]]:
+        """The reasons for some answers of one query.
+
+        Args:
+            query: The query, by id.
+            answers: The entities to explain.
+
+        Returns:
+            For each answer, the links of its best grounding, from the anchors on. Every branch of a union is there,
+            and so is the best grounding of each negated branch. For a solver that takes the maximum over groundings,
+            the links' scores recombine to the answer's.
+        """
+        queries = self._checked(query)
+        if len(queries) != 1:
+            raise InputError(f"explain takes one query, got {len(queries)}")
+        targets = torch.tensor([int(answer) for answer in answers], dtype=torch.long, device=self.observed.device)
+        check_ids(targets, self.num_nodes, "entity")
+        with self.caching():
+            return best_groundings(FuzzyAlgebra(self, queries.batches[0]), targets)
+
+    def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """``[B, num_nodes]``: the model's raw scores, in float32."""
+        self.rows_scored += len(head_index)
+        scores = self.scorer.score_tails(head_index, rel_type).float()
+        self._highest = scores.detach().amax().maximum(self._highest)  # A beam would drop a NaN unseen.
+        return scores
+
+    @property
+    def tile_height(self) -> int:
+        """How many rows are scored in one matmul."""
+        return tile_rows(self.num_nodes, self.observed.device.type, at_least=384)
+
+    def negate(self, values: Tensor) -> Tensor:
+        """The truth of a negated branch."""
+        return 1 - values
+
+    def observed_truth(self, hop: Hop) -> float:
+        """The truth of an observed link."""
+        return 1.0
+
+    def follow_observed(self, out: Tensor, beam: Beam, hop: Hop) -> Tensor:
+        """``[B, N]`` values, raised wherever an observed link that is worth 1 leads from the beam."""
+        for pair, link in unrolled(*self.observed.span(beam.entity, hop.rel_type[beam.query])):
+            out = raise_to(out, beam.query[pair], self.observed.tails[link], beam.value[pair])
+        return out
+
+    def followed(self, values: Tensor, beam: Beam) -> Tensor:
+        """``[B, N]``: the values of the entities whose observed links count, and 0 elsewhere."""
+        return torch.zeros_like(values).index_put_((beam.query, beam.entity), beam.value)
+
+    @abstractmethod
+    def select(self, values: Tensor) -> Beam:
+        """The entities of ``[B, N]`` values whose rows the model scores."""
+
+    @abstractmethod
+    def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
+        """``[B, N]``: the values after a hop. A beam as ``source`` is one anchor for each query."""
+
+    @abstractmethod
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """For explanations: the ``[B, T]`` predicted truth of the links from one query's whole beam to some tails."""
+
+
+def softmax_(scores: Tensor) -> Tensor:
+    """The softmax of each row, in place unless a gradient is wanted."""
+    return scores.softmax(1) if scores.requires_grad else torch.softmax(scores, 1, out=scores)
+
+
+def raise_to(values: Tensor, query: Tensor, entity: Tensor, at_least: Tensor) -> Tensor:
+    """``[B, N]`` values with some entries raised to at least these, in place unless a gradient is wanted."""
+    flat = values.view(-1)
+    reduce = flat.scatter_reduce if torch.is_grad_enabled() else flat.scatter_reduce_
+    return reduce(0, query * values.shape[1] + entity, at_least, "amax").view_as(values)

@@ -1,0 +1,229 @@
+"""The calibrated solver."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Parameter, ParameterDict
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError, require_positive
+from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.graph.sparse import expand, offsets, unrolled
+from torch_kgcr.memory import chunks
+from torch_kgcr.nn.predictors.protocol import Predictor
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.registry import register
+from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch
+from torch_kgcr.nn.solvers.search.beam import Beam, tiles
+from torch_kgcr.nn.solvers.search.calibration import Calibration, GraphStatistics
+from torch_kgcr.nn.solvers.search.calibration_fit import fit_calibration
+from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, UNDER_ONE, Hop
+
+ADAPTER = (
+    "observed_weight",
+    "observed_fan_out",
+    "observed_sharpness",
+    "observed_degree",
+    "predicted_weight",
+    "predicted_fan_out",
+    "predicted_sharpness",
+    "source_sharpness",
+    "tail_degree",
+    "sharpness",
+)
+_WEAK = 2e-3  # Under this, -log(1 - x) is x to a thousandth.
+_TINY = 1e-30
+
+
+@register("calibrated")
+class CalibratedCQD(BeamSearch):
+    r"""Beam search over probabilities, in which the evidence of all groundings adds up.
+
+    Let :math:`v` hold a truth value for each entity before a hop along :math:`r`. After it, the tail :math:`t` has the
+    noisy-or :math:`v'(t) = 1 - \exp(-P(t) - O(t))` of the evidence of predicted and of observed links:
+
+    .. math::
+        P(t) = -\sum_{h \in \mathrm{beam}(v)} \log\big(1 - v(h) \, p(h, r, t)\big), \qquad
+        O(t) = -\sum_{(h, r, t) \text{ observed}} \log\big(1 - w \, v(h)\big)
+
+    :math:`p` is the probability that a :class:`Calibration` gives an unobserved link, and :math:`w` is
+    ``observed_weight``. A hop is always a product: ``t_norm`` is for intersections and unions.
+
+    An *adapter* has ten numbers :math:`a_1 \dots a_{10}` for each hop of one query type. With :math:`n(h)` the observed
+    tails of :math:`(h, r)`, :math:`m(h) = 0.001 + \sum_t p(h, r, t)` and :math:`d(t) = 1 + \deg t`, it replaces
+
+    .. math::
+        w \, v(h) &\text{ in } O \text{ by } w \, e^{a_1} \, n(h)^{-a_2} \, v(h)^{\exp a_3} \, d(t)^{a_4}, \\
+        v(h) &\text{ in } P \text{ by } m(h)^{-a_6} \, v(h)^{\exp a_8}, \\
+        P + O &\text{ by } \big(e^{a_5} \, d(t)^{a_9} \, P^{\exp a_7} + O\big)^{\exp a_{10}}.
+
+    So an adapter of zeros changes nothing. See :class:`BeamSearch` for the other arguments.
+
+    Args:
+        beam: The entities of each variable whose rows are scored. Observed links are followed from all.
+        observed_weight: What an observed link is worth. In a negated branch it is worth 1: it rules an answer out.
+        calibration: By default the one saved with the model. With neither, call :meth:`fit`.
+        adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` learns them on
+            validation queries. They are in the ``state_dict``, as the calibration is.
+    """
+
+    grid = {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": BEAMS}
+
+    def __init__(
+        self,
+        model: Predictor,
+        observed: Data,
+        beam: int = 64,
+        t_norm: str = "product",
+        observed_weight: float = 0.2,
+        calibration: Calibration | None = None,
+        adapters: Mapping[str, Tensor | Sequence[Sequence[float]]] | None = None,
+        *,
+        num_relations: int | None = None,
+    ) -> None:
+        super().__init__(model, observed, t_norm, num_relations)
+        require_positive(beam=beam)
+        if not 0 < observed_weight <= 1:
+            raise InputError(f"observed_weight must be above 0 and at most 1, got {observed_weight}")
+        self.beam, self.observed_weight = beam, observed_weight
+        self.statistics = GraphStatistics(self.observed)
+        if calibration is None:
+            with self.observed.device:
+                calibration = Calibration(self.num_relations)
+            if (record := record_of(model)) is not None and record.calibration:
+                calibration.load_state_dict(record.calibration)
+        self.calibration = calibration.to(self.observed.device)
+        self.adapters = ParameterDict()
+        self._set_adapters(adapters or {})
+        self.register_load_state_dict_pre_hook(CalibratedCQD._expect_adapters)
+
+    def _set_adapters(self, adapters: Mapping[str, Tensor | Sequence[Sequence[float]]]) -> None:
+        self.adapters.clear()
+        for name, value in adapters.items():
+            numbers = torch.as_tensor(value, dtype=torch.float32, device=self.observed.device)
+            self.adapters[name] = Parameter(numbers.detach().clone(), requires_grad=False)
+
+    def _expect_adapters(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        """Which types have an adapter is itself fitted, so a state brings its own."""
+        start = f"{prefix}adapters."
+        self._set_adapters({key.removeprefix(start): value for key, value in state.items() if key.startswith(start)})
+
+    def bind(self, observed: Data) -> Self:
+        solver = super().bind(observed)
+        solver.statistics = GraphStatistics(solver.observed)
+        return solver
+
+    def fit(self, train: KnowledgeGraph | Data, val: Data | None = None, *, seed: int = 0) -> Self:
+        """Fits the calibration on validation links, with the training links alone as observed.
+
+        Args:
+            train: A knowledge graph, or its training links.
+            val: The validation links, in the second case.
+            seed: The random seed for sampling links.
+
+        Returns:
+            This solver.
+        """
+        if isinstance(train, KnowledgeGraph):
+            train, val = train.train, train.val
+        if val is None:
+            raise InputError("fit needs validation links: call fit(kg) or fit(train, val)")
+        self.calibration = fit_calibration(self.model, train, val, self.observed.device, seed)
+        return self
+
+    def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """The calibrated probabilities of some rows.
+
+        Args:
+            head_index: ``[B]`` heads.
+            rel_type: ``[B]`` relations, which may be inverses.
+
+        Returns:
+            ``[B, num_nodes]``: the chance that each link is a held-out one. It is 0 for observed links.
+        """
+        features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
+        return self.calibration(features, head_index, rel_type)
+
+    def select(self, values: Tensor) -> Beam:
+        return Beam.best(values, self.beam)
+
+    def followed(self, values: Tensor, beam: Beam) -> Tensor:
+        return values
+
+    def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
+        # Evidence is -log(1 - truth), so that a noisy-or is a sum.
+        adapter = self.adapters.get(hop.query_type)
+        row = torch.zeros(len(ADAPTER), device=self.observed.device) if adapter is None else adapter[hop.column]
+        knobs = dict(zip(ADAPTER, row, strict=True))
+        evidence = self._predicted(source if isinstance(source, Beam) else self.select(source), hop, knobs)
+        if adapter is not None:
+            bias = knobs["predicted_weight"] + knobs["tail_degree"] * self.statistics.degree
+            evidence = _power(evidence, knobs["predicted_sharpness"], bias)
+        evidence = self._add_observed(evidence, source, hop, knobs)
+        if adapter is not None:
+            evidence = _power(evidence, knobs["sharpness"], 0.0)
+        return -torch.expm1(-evidence)
+
+    def _predicted(self, beam: Beam, hop: Hop, knobs: dict[str, Tensor]) -> Tensor:
+        """``[B, N]``: the evidence of the unobserved links out of each query's beam."""
+        evidence = beam.value.new_zeros(len(hop.rel_type), self.num_nodes)
+        for tile in tiles(beam, hop.rel_type, self.num_nodes, self.tile_height):
+            links = self.probabilities(tile.head, tile.rel)
+            value = _power(
+                tile.value,
+                knobs["source_sharpness"],
+                -knobs["predicted_fan_out"] * (links.sum(1) + 1e-3).log()[tile.row],
+            )
+            query, count = tile.query.unique_consecutive(return_counts=True)
+            linear = F.embedding_bag(tile.row, links, offsets(count)[:-1], mode="sum", per_sample_weights=value)
+
+            # The sum of v·p is one sparse matmul. Only the few strong links need the rest of -log(1 - v·p).
+            row, tail = (links > _WEAK).nonzero().T
+            strong = torch.bincount(row, minlength=len(links))
+            pair, entry = expand(offsets(strong)[tile.row], strong[tile.row])
+            truth = (value[pair] * links[row, tail][entry]).clamp(max=1)
+            slot = torch.repeat_interleave(count)[pair] * self.num_nodes + tail[entry]
+            evidence.index_add_(0, query, linear.view(-1).index_add(0, slot, _evidence(truth) - truth).view_as(linear))
+        return evidence
+
+    def _add_observed(self, evidence: Tensor, source: Tensor | Beam, hop: Hop, knobs: dict[str, Tensor]) -> Tensor:
+        index, statistics = self.observed, self.statistics
+        spans = index.span(source.entity, hop.rel_type) if isinstance(source, Beam) else statistics.span(hop.rel_type)
+        flat = evidence.view(-1).clone() if evidence.requires_grad else evidence.view(-1)
+        for query, link in unrolled(*spans):
+            if isinstance(source, Beam):
+                tail, value, fan_out = index.tails[link], source.value[query], spans[1][query].log()
+            else:
+                tail, fan_out = statistics.tails.index_select(0, link), statistics.log_fan_out.index_select(0, link)
+                value = source.view(-1).index_select(0, query * self.num_nodes + statistics.heads.index_select(0, link))
+            bias = (
+                knobs["observed_degree"] * statistics.degree.index_select(0, tail) - knobs["observed_fan_out"] * fan_out
+            )
+            truth = _power(
+                value, knobs["observed_sharpness"], bias + knobs["observed_weight"] + math.log(self.observed_truth(hop))
+            )
+            flat.index_add_(0, query * self.num_nodes + tail, _evidence(truth))
+        return flat.view_as(evidence)
+
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        rows = chunks(len(head_index), self.tile_height)
+        return torch.cat([self.probabilities(head_index[part], rel_type[part])[:, tail_index] for part in rows])
+
+    def observed_truth(self, hop: Hop) -> float:
+        return 1.0 if hop.negated else self.observed_weight
+
+    def extra_repr(self) -> str:
+        return f"beam={self.beam}, t_norm={self.t_norm!r}, observed_weight={self.observed_weight}"
+
+
+def _evidence(truth: Tensor) -> Tensor:
+    return -torch.log1p(-truth.clamp(max=UNDER_ONE))
+
+
+def _power(values: Tensor, log_exponent: Tensor, log_factor: Tensor | float) -> Tensor:
+    """``factor * values ** exponent``, kept clear of denormal numbers and of overflow."""
+    return (values.clamp(min=_TINY).log() * log_exponent.exp() + log_factor).clamp(-80, 10).exp()

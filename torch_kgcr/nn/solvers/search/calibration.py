@@ -1,0 +1,123 @@
+"""Link scores as probabilities."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from torch_kgcr.graph.index import RelationIndex, TripleIndex
+from torch_kgcr.graph.sparse import expand
+
+ROW_FEATURES = ("1", "logsumexp", "unobserved logsumexp", "log observed tails", "no observed tail", "log head degree")
+TAIL_FEATURES = ("log tail degree", "log frequency under the relation", "never under the relation")
+PAIR_FEATURES = ("joined by another link", "tail is head")
+
+# With these weights the odds are softmax × max(1, observed tails), which is QTO's formula.
+PRIOR = (1.0, 0.0, -1.0, 0.0, 1.0, 0.0, 0.0) + (0.0,) * (len(TAIL_FEATURES) + len(PAIR_FEATURES))
+
+
+class LinkFeatures(NamedTuple):
+    """What is known of ``[B, N]`` links, each part in its smallest form.
+
+    Attributes:
+        scores: ``[B, N]``, with minus infinity for observed links.
+        row: ``[B, F]`` features of each row.
+        tail: ``[F, G, N]`` features of each tail, for each run of rows with one relation.
+        runs: The length of each run.
+        joined: The rows and tails that some observed link joins.
+    """
+
+    scores: Tensor
+    row: Tensor
+    tail: Tensor
+    runs: list[int]
+    joined: tuple[Tensor, Tensor]
+
+
+class GraphStatistics(RelationIndex):
+    """The observed links by relation, and the counts that calibration takes from them."""
+
+    degree: Tensor
+    log_fan_out: Tensor
+
+    def __init__(self, index: TripleIndex) -> None:
+        super().__init__(index)
+        self.index = index
+        self.register_buffer("degree", torch.bincount(index.tails, minlength=index.num_nodes).log1p(), persistent=False)
+        self.register_buffer("log_fan_out", index.span(self.heads, self.relations())[1].log(), persistent=False)
+
+    def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
+        """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""
+        index, size = self.index, len(head_index)
+        known = index.lookup(head_index, rel_type)
+        count = torch.bincount(known[0], minlength=size)
+        top = scores.detach().amax(1)
+        observed_mass = scores.new_zeros(size).index_add(0, known[0], (scores[known] - top[known[0]]).exp())
+        scores[known] = -torch.inf
+        mass = (scores - top[:, None]).exp_().sum(1)
+        totals = [top + (mass + observed_mass).log(), top + mass.clamp(min=1e-30).log()]
+        row = [torch.ones_like(top), *totals, count.clamp(min=1).log(), count == 0, self.degree[head_index]]
+
+        relations, runs = rel_type.unique_consecutive(return_counts=True)
+        run, link = expand(*self.span(relations))
+        frequency = torch.bincount(run * index.num_nodes + self.tails[link], minlength=len(runs) * index.num_nodes)
+        frequency = frequency.view(len(runs), -1).float()
+        tail = torch.stack([self.degree.expand_as(frequency), frequency.log1p(), frequency == 0])
+
+        position, link = expand(*index.links_of(head_index))
+        joined = (position * index.num_nodes + index.tails[link]).unique()
+        return LinkFeatures(
+            scores, torch.stack(row, dim=1), tail, runs.tolist(), (joined // index.num_nodes, joined % index.num_nodes)
+        )
+
+
+class Calibration(Module):
+    r"""A logistic regression for "this unobserved link is a held-out link".
+
+    .. math:: p(h, r, t) = \sigma\big((w + w_r)^\top x(h, r, t)\big)
+
+    The features :math:`x` are the score; the row's logsumexp, with and without observed tails; the number of observed
+    tails; the degrees of head and tail; how often the tail ends the relation; and whether head and tail are joined
+    already, or are the same. All relations share :math:`w`, and each has its own :math:`w_r`, shrunk towards 0.
+    Unfitted, the odds of a link are its truth value to :class:`QTO`.
+
+    Args:
+        num_relations: The number of relations, without inverses.
+
+    Attributes:
+        weight: ``[2 * num_relations, F]``.
+    """
+
+    weight: Tensor
+
+    def __init__(self, num_relations: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.tensor(PRIOR).repeat(2 * num_relations, 1))
+
+    def forward(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns ``[B, N]`` probabilities from the ``features`` of the rows ``head_index`` and ``rel_type``."""
+        slope, row, tail, pair = self.weight[rel_type].split([1, len(ROW_FEATURES), len(TAIL_FEATURES), 2], dim=1)
+        logits = features.scores.clone() if features.scores.requires_grad else features.scores
+        logits.mul_(slope).add_((features.row * row).sum(1, keepdim=True))
+        start = 0
+        for i, length in enumerate(features.runs):
+            logits[start : start + length] += tail[start] @ features.tail[:, i]
+            start += length
+        logits[features.joined] += pair[features.joined[0], 0]
+        logits[torch.arange(len(logits), device=logits.device), head_index] += pair[:, 1]
+        return logits.sigmoid_()
+
+    @staticmethod
+    def design(features: LinkFeatures, head_index: Tensor, row: Tensor, tail: Tensor) -> Tensor:
+        """``[M, F]``: the features of single links, in the order of the weights."""
+        run = torch.repeat_interleave(row.new_tensor(features.runs))[row]
+        joined = torch.zeros_like(features.scores, dtype=torch.bool).index_put_(
+            features.joined, row.new_ones((), dtype=torch.bool)
+        )
+        pair = torch.stack([joined[row, tail], tail == head_index[row]], dim=1)
+        return torch.cat(
+            [features.scores[row, tail, None], features.row[row], features.tail[:, run, tail].T, pair], dim=1
+        )

@@ -1,0 +1,143 @@
+"""Fitting a calibration on validation links."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.graph.sparse import find
+from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
+from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
+from torch_kgcr.nn.solvers.search.calibration import PRIOR, Calibration, GraphStatistics
+
+_TAILS = 16  # Of each row, this many of the best tails are taken, and this many random ones.
+_SHRINKAGES = (1e5, 300.0, 30.0, 3.0)
+
+
+class Sample(NamedTuple):
+    """Unobserved links, weighted to stand for all of them.
+
+    Attributes:
+        features: ``[M, F]``.
+        rel: The relation of each link.
+        label: Whether it is held out.
+        weight: How many links it stands for.
+        fold: 0 to 3, the same for all links of a row.
+    """
+
+    features: Tensor
+    rel: Tensor
+    label: Tensor
+    weight: Tensor
+    fold: Tensor
+
+    def only(self, mask: Tensor) -> "Sample":
+        """The links where ``mask`` holds."""
+        return Sample(*(column[mask] for column in self))
+
+    def loss(self, weight: Tensor) -> Tensor:
+        """The weighted log-loss of a calibration's weights."""
+        logits = (self.features * weight[self.rel]).sum(1)
+        return F.binary_cross_entropy_with_logits(logits, self.label, self.weight, reduction="sum")
+
+
+def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.device, seed: int = 0) -> Calibration:
+    """Fits on three quarters of the rows, picks the shrinkage on the rest, and fits again on all."""
+    _, num_relations = sizes_of(train, val, num_relations=sizes_known(model)[1])
+    observed, held_out = (TripleIndex(data, num_relations=num_relations).to(device) for data in (train, val))
+    if len(held_out.keys) == 0:
+        raise InputError("the graph has no validation links to fit the calibration on")
+    with evaluating(model):
+        sample = sample_links(scorer_for(model, observed.data()), observed, held_out, seed)
+        fitting, choosing, size = sample.only(sample.fold > 0), sample.only(sample.fold == 0), 2 * num_relations
+        shrinkage = min(_SHRINKAGES, key=lambda value: float(choosing.loss(_newton(fitting, size, value))))
+        with device:
+            calibration = Calibration(num_relations)
+        calibration.weight.copy_(_newton(sample, size, shrinkage))
+    return calibration
+
+
+def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, seed: int) -> Sample:
+    """Links from rows with a held-out link, rows with observed ones only, and empty rows: a beam has all three."""
+    generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
+    most = max(500, min(8000, 10**9 // (2 * size)))
+    total = size * 2 * observed.num_relations
+    anywhere = torch.randint(total, (2 * most,), generator=generator).to(device).unique()
+    quiet = observed.keys[~find(held_out.keys, observed.keys)[1]]
+    empty = anywhere[~find(held_out.keys, anywhere)[1] & ~find(observed.keys, anywhere)[1]]
+    groups = [(held_out.keys, len(held_out.keys), most), (quiet, len(quiet), most // 2)]
+    groups.append((empty, total - len(held_out.keys) - len(quiet), most // 2))
+    drawn = [keys[torch.randperm(len(keys), generator=generator)[:limit].to(device)] for keys, _, limit in groups]
+    stands_for = [
+        torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
+        for keys, group in zip(drawn, groups, strict=True)
+    ]
+    head, rel = observed.split_key(torch.cat(drawn))
+    order = rel.argsort(stable=True)
+    head, rel, row_weight = head[order], rel[order], torch.cat(stands_for)[order]
+    fold = torch.randint(4, head.shape, generator=generator).to(device)
+    random_tails = torch.randint(size, (len(head), _TAILS), generator=generator).to(device)
+
+    statistics, parts = GraphStatistics(observed), []
+    for rows in chunks(len(head), tile_rows(size, device.type, at_least=128)):
+        features = statistics.features(scorer.score_tails(head[rows], rel[rows]).float(), head[rows], rel[rows])
+        # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
+        weight = torch.zeros_like(features.scores)
+        weight.scatter_add_(1, random_tails[rows], weight.new_full((len(weight), _TAILS), size / _TAILS))
+        weight.scatter_(1, features.scores.topk(min(_TAILS, size)).indices, 1)
+        weight[torch.arange(len(weight), device=device), head[rows]] = 1
+        weight[held_out.lookup(head[rows], rel[rows])] = 1
+        row, tail = weight.nonzero().T
+        row, tail = (ids[features.scores[row, tail] > -torch.inf] for ids in (row, tail))
+        label = held_out.contains(head[rows][row], rel[rows][row], tail).float()
+        design = Calibration.design(features, head[rows], row, tail)
+        parts.append(Sample(design, rel[rows][row], label, weight[row, tail] * row_weight[rows][row], fold[rows][row]))
+    sample = Sample(*map(torch.cat, zip(*parts, strict=True)))
+    return sample._replace(weight=sample.weight * len(drawn[0]) / len(held_out.keys))
+
+
+def _newton(sample: Sample, num_rows: int, shrinkage: float) -> Tensor:
+    """``[num_rows, F]`` weights: shared ones pulled to the prior, plus each relation's own pulled to zero."""
+    prior = sample.features.new_tensor(PRIOR)
+    sample = sample.only(sample.rel.argsort(stable=True))
+    lengths = torch.bincount(sample.rel, minlength=num_rows).tolist()
+    eye = torch.eye(len(prior), dtype=torch.float64, device=prior.device)
+
+    def objective(shared: Tensor, own: Tensor) -> float:
+        return float(sample.loss(shared + own) + ((shared - prior).square().sum() + shrinkage * own.square().sum()) / 2)
+
+    shared, own = prior, prior.new_zeros(num_rows, len(prior))
+    value = objective(shared, own)
+    for _ in range(40):
+        p = (sample.features * (shared + own)[sample.rel]).sum(1).sigmoid()
+        gradient = torch.zeros_like(own).index_add_(
+            0, sample.rel, sample.features * (sample.weight * (p - sample.label))[:, None]
+        )
+        scaled = (sample.features * (sample.weight * p * (1 - p)).sqrt()[:, None]).double()
+        hessian = torch.stack([part.T @ part for part in scaled.split(lengths)])
+
+        # The Hessian is an arrow of small blocks: eliminate each relation's, and solve for the shared step.
+        inverse = torch.linalg.inv(hessian + shrinkage * eye)
+        own_gradient = (gradient + shrinkage * own).double()[..., None]
+        reduced = (gradient.sum(0) + shared - prior).double()[:, None] - (hessian @ inverse @ own_gradient).sum(0)
+        shared_step = torch.linalg.solve(eye + shrinkage * (hessian @ inverse).sum(0), reduced)
+        own_step = inverse @ (own_gradient - hessian @ shared_step)
+        for length in (0.5**i for i in range(20)):
+            trial = shared - length * shared_step[:, 0].float(), own - length * own_step[..., 0].float()
+            if (reached := objective(*trial)) < value:
+                break
+        else:
+            break
+        (shared, own), value, gain = trial, reached, value - reached
+        if gain < 1e-4 * value:
+            break
+    weight = shared + own
+    weight[:, 0].clamp_(min=1e-3)  # A better score never makes a link less likely.
+    return weight

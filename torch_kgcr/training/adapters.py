@@ -1,0 +1,159 @@
+"""Learning the calibrated solver's adapters on validation queries."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter, ParameterList
+from torch_geometric.utils import scatter
+
+from torch_kgcr.errors import unknown
+from torch_kgcr.evaluation.queries import Ranker
+from torch_kgcr.graph import QueryBatch, QuerySet
+from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn import CalibratedCQD
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.recipe import Schedule
+from torch_kgcr.nn.solvers.search.calibrated import ADAPTER
+from torch_kgcr.progress import track
+from torch_kgcr.symbolic import Audit
+from torch_kgcr.symbolic.residual import NOT_STRATA
+from torch_kgcr.training.loop import Task, Trainer
+
+BATCH_SIZE = 24
+LEARNING_RATE = 0.12
+TRAINING_BEAM = 16
+RIVALS = 256
+
+
+def pair_weights(audit: Audit, objective: str, full_weight: float = 1.0) -> Tensor:
+    """A weight for each pair, under which reciprocal ranks sum to the mean over types of the ``objective`` row.
+
+    Full-inference pairs count ``full_weight`` times.
+    """
+    if objective not in ("balanced", "all"):
+        raise unknown("objective", objective, ["balanced", "all"])
+    weights = torch.zeros(len(audit), dtype=torch.float64, device=audit.query.device)
+    for batch, groups in audit.groups():
+        strata = [pairs for residual, pairs in groups.items() if objective == "all" or residual.name not in NOT_STRATA]
+        for pairs in [torch.cat(strata)] if objective == "all" and strata else strata:
+            _, slot, count = audit.query[pairs].unique(return_inverse=True, return_counts=True)
+            weights[pairs] = 1 / (count[slot].double() * len(count) * (1 if objective == "all" else len(strata)))
+        for residual, pairs in groups.items():
+            if residual.is_full_multi_link(batch.shape):
+                weights[pairs] *= full_weight
+    return weights / weights.sum()
+
+
+def learn_adapters(
+    solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], weights: Tensor, steps: int, seed: int, progress: bool
+) -> None:
+    """Gives the solver an adapter for each query type where one beats none on queries that it has not seen.
+
+    ``orders`` has the shuffled positions of each type's queries. The first ones are held out.
+    ``weights`` are the :func:`pair_weights` of the objective.
+    """
+    weights, generator = weights.float(), torch.Generator().manual_seed(seed)
+    for batch, order in track(
+        list(zip(ranker.audit.queries.batches, orders, strict=True)), "Learning adapters", progress
+    ):
+        known, row = batch.position.sort()
+        batch = batch[row[torch.searchsorted(known, order.to(known.device))]]
+        batch = batch[torch.isin(batch.position, ranker.audit.query[weights > 0])]
+        if len(batch) < 8:
+            continue
+        held_out = min(len(batch) // 3, 300)
+        task = AdapterTask(solver, ranker, weights, batch[held_out:], batch[:held_out], steps, generator)
+        adam = partial(torch.optim.Adam, lr=LEARNING_RATE, betas=(0.8, 0.95))
+        decay = partial(torch.optim.lr_scheduler.LinearLR, start_factor=1.0, end_factor=0.05, total_iters=steps)
+        trainer = Trainer(task, Schedule(epochs=1), seed, adam, decay)
+        trainer.run()
+        solver.adapters[batch.type].requires_grad_(False)
+        if not trainer.best_score > 0:
+            del solver.adapters[batch.type]
+
+
+class AdapterTask(Task):
+    """Learns one query type's adapter on some queries, and validates it on others against no adapter."""
+
+    def __init__(
+        self,
+        solver: CalibratedCQD,
+        ranker: Ranker,
+        weights: Tensor,
+        learning: QueryBatch,
+        choosing: QueryBatch,
+        steps: int,
+        generator: torch.Generator,
+    ) -> None:
+        self.solver, self.ranker, self.weights, self.learning, self.choosing = (
+            solver,
+            ranker,
+            weights,
+            learning,
+            choosing,
+        )
+        self.draws = torch.randint(len(learning), (steps, BATCH_SIZE), generator=generator, device="cpu")
+        if learning.type in solver.adapters:
+            del solver.adapters[learning.type]
+        self.plain = self._shares()
+        self.adapter = Parameter(torch.zeros(learning.relations.shape[1], len(ADAPTER), device=solver.observed.device))
+        solver.adapters[learning.type], self.module = self.adapter, ParameterList([self.adapter])
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        return [rows.unique().to(self.weights.device) for rows in self.draws]
+
+    def losses(self, batch: Tensor) -> Iterator[Tensor]:
+        solver, weights = self.solver, self.weights
+        with _frozen(solver, self.adapter), solver.caching():
+            for rows in batch.split(fitting(4 * solver.num_nodes * len(self.adapter) * (TRAINING_BEAM + 16))):
+                pair, targets, true = self.ranker.pairs(self.learning[rows])
+                scores = solver(QuerySet([self.learning[rows].renumbered()]))
+                yield (
+                    -(weights[pair] * _soft_reciprocal_ranks(scores, targets, true)).sum() / weights.mean() / len(batch)
+                )
+
+    def validate(self, module: Module) -> float:
+        """The mean gain of a query, less half its standard error."""
+        gain = self._shares() - self.plain
+        return float(gain.mean() - gain.std() / len(gain) ** 0.5 / 2)
+
+    def _shares(self) -> Tensor:
+        """What each of the queries that are set aside adds to the objective."""
+        solver, ranker, batch = self.solver, self.ranker, self.choosing
+        with evaluating(solver), solver.caching():
+            parts = [ranker.rank(solver, batch[rows]) for rows in chunks(len(batch), solver.queries_at_once(batch))]
+        pair, ranks = map(torch.cat, zip(*parts, strict=True))
+        return scatter(self.weights.cpu()[pair] / ranks, ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1])
+
+
+def _soft_reciprocal_ranks(scores: Tensor, targets: tuple[Tensor, Tensor], true: tuple[Tensor, Tensor]) -> Tensor:
+    """A smooth stand-in for 1 / rank. Scores are in units of their spread, so sharpening gains nothing."""
+    top, rival = scores.detach().index_put(true, scores.new_zeros(())).topk(min(RIVALS, scores.shape[1]))
+    rivals, own = (values.clamp(min=1e-37).log() for values in (scores.gather(1, rival), scores[targets]))
+    live = top > 0
+    count = live.sum(1, keepdim=True).clamp(min=1)
+    spread = ((rivals - (rivals * live).sum(1, keepdim=True) / count).square() * live).sum(1, keepdim=True) / count
+    row = targets[0]
+    ahead = torch.sigmoid(4 * (rivals[row] - own[:, None]) / (spread[row] + 1e-8).sqrt()) * live[row]
+    return (1 + ahead.sum(1)).rsqrt()
+
+
+@contextmanager
+def _frozen(solver: CalibratedCQD, adapter: Tensor) -> Iterator[None]:
+    """Gradients reach the adapter alone, and a narrow beam keeps the steps cheap."""
+    parameters = [
+        parameter for parameter in solver.parameters() if parameter.requires_grad and parameter is not adapter
+    ]
+    beam, solver.beam = solver.beam, min(solver.beam, TRAINING_BEAM)
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        with evaluating(solver), torch.enable_grad():
+            yield
+    finally:
+        solver.beam = beam
+        for parameter in parameters:
+            parameter.requires_grad_(True)

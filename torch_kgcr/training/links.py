@@ -1,0 +1,140 @@
+"""The task of link prediction."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Module
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
+from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn import DURA, N3, CompilE, KGEModel, Scorer, as_scorer
+from torch_kgcr.nn.recipe import Recipe
+from torch_kgcr.nn.vectors import as_real
+from torch_kgcr.storage import digest
+from torch_kgcr.training.batches import Batches
+from torch_kgcr.training.cross_entropy import cross_entropy
+from torch_kgcr.training.loop import Task
+
+# The settings that identify a run, in the order that checkpoints have. The epochs do not: a run may be extended.
+_IDENTITY = (
+    "architecture hidden_channels epochs patience batch_size tails_per_row negatives lr init_scale dropout average n3 "
+    "dura compile modes neighbors skip_from max_facts warmup relation_weight frequency_weight alternatives"
+)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the processor has bfloat16 instructions. Emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()  # An older torch cannot tell.
+    return device.type == "cpu" and any(capabilities.get(name, False) for name in ("amx_bf16", "avx512_bf16"))
+
+
+def links_to_rank(num_nodes: int, scores: float) -> int:
+    """How many links can be ranked in both directions with this many scores; at least 500."""
+    return max(500, int(scores / (2 * num_nodes)))
+
+
+class LinkTask(Task):
+    """Cross-entropy over the tails of training facts, with the extra terms that a recipe asks for.
+
+    Args:
+        model: The predictor. One that reads the graph is bound once a step.
+        kg: The graph.
+        recipe: The settings.
+    """
+
+    def __init__(self, model: Module, kg: KnowledgeGraph, recipe: Recipe) -> None:
+        self.module, self.kg, self.recipe, self.index = model, kg, recipe, TripleIndex(kg.train)
+        if len(self.index.tails) == 0:
+            raise InputError("the graph has no training links")
+        self.facts = Batches(self.index, recipe.batches.batch_size, recipe.batches.tails_per_row)
+        self.val = held_out_links(model, kg, "val", links_to_rank(kg.num_nodes, 2.5e8))
+        self.known = TripleIndex(kg.full)
+        self.sparse = isinstance(model, KGEModel)  # Only ours can score some tails, and so touch few rows.
+        self.rebinds = hasattr(model, "bind") and getattr(model, "reads_targets", True)
+        self.scorer = None if self.rebinds else as_scorer(model)
+
+        loss, own = recipe.loss, recipe.composition
+        self.regularizers = [kind(weight) for kind, weight in ((N3, loss.n3), (DURA, loss.dura)) if weight]
+        self.composition = CompilE(kg.train, own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts)
+        frequency = torch.bincount(self.index.tails, minlength=kg.num_nodes)
+        self.tail_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())
+        # On a small graph the casts cost more than the matmul gains, and distances would cancel to noise.
+        factorizes = isinstance(model, KGEModel) and model.view == "factorization"
+        self.use_bfloat16 = has_fast_bfloat16(kg.device) and kg.num_nodes >= 1000 and factorizes
+        self.composes = False
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        self.composes = self.recipe.composition.compile > 0 and epoch >= self.recipe.composition.warmup
+        return self.facts.shuffle()
+
+    @contextmanager
+    def step(self, batch: Tensor) -> Iterator[None]:
+        if self.rebinds:
+            links, sizes = triples_of(self.kg.train), (self.kg.num_nodes, self.kg.num_relations)
+            if self.recipe.batches.hide_targets:
+                head, rel, tail = facts = torch.stack(self.facts.facts(batch))
+                targets = facts.where(rel < sizes[1], torch.stack([tail, rel - sizes[1], head]))
+                links = links[:, ~torch.isin(triple_keys(links, *sizes), triple_keys(targets, *sizes))]
+            self.scorer = as_scorer(self.module, to_data(links, *sizes))
+        yield
+
+    def losses(self, batch: Tensor) -> Iterator[Tensor]:
+        scorer, (head, rel, tail) = self.scorer, self.facts.facts(batch)
+        assert scorer is not None
+        keys, row = self.index.key(head, rel).unique(return_inverse=True)
+        weight = self.tail_weight[tail]
+        weight = weight / weight.sum()
+        candidates, column, log_weight = self._candidates(head, tail)
+        # The pieces of a bound model would share its encoder's graph, which the first backward pass frees.
+        height = (
+            len(keys) if self.rebinds else fitting(16 * (scorer.num_nodes if candidates is None else len(candidates)))
+        )
+        for part in (parts := chunks(len(keys), height)):
+            mine = slice(None) if len(parts) == 1 else (row >= part.start) & (row < part.stop)
+            rows = self.index.split_key(keys[part])
+            with torch.autocast(head.device.type, torch.bfloat16, self.use_bfloat16):
+                scores = scorer.score_tails(*rows) if candidates is None else scorer.score_tails(*rows, candidates)  # type: ignore[call-arg]
+            scores = scores if log_weight is None else scores + log_weight
+            loss = cross_entropy(scores, row[mine] - part.start, column[mine], weight[mine])
+            yield loss + self._penalty(scorer, head, rel, tail) if part is parts[-1] else loss
+
+    def _candidates(self, head: Tensor, tail: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        """The entities to score, each tail's column, and the log of how many entities each column stands for.
+
+        The batch's own entities stand for themselves, and the random ones for all the rest.
+        """
+        if not (self.sparse and self.recipe.batches.negatives):
+            return None, tail, None
+        drawn = torch.randint(self.index.num_nodes, (self.recipe.batches.negatives,), device=head.device)
+        candidates, column = torch.cat([tail, head, drawn]).unique(return_inverse=True)
+        own = torch.zeros_like(candidates, dtype=torch.bool).index_fill_(0, column[: 2 * len(tail)], True)
+        stands_for = (self.index.num_nodes - own.sum()) / (~own).sum().clamp(min=1)
+        return candidates, column[: len(tail)], stands_for.clamp(min=1).log() * ~own
+
+    def _penalty(self, scorer: Scorer, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor | float:
+        penalty = sum(regularizer(scorer, head, rel, tail) for regularizer in self.regularizers)
+        if self.composes:
+            penalty = penalty + self.composition(scorer, head, rel, tail)
+        if weight := self.recipe.loss.relation_weight:
+            every = torch.arange(2 * scorer.num_relations, device=rel.device)
+            heads, relations, tails = scorer.factors(head[:, None], every[None], tail[:, None])
+            scores = as_real(heads * tails)[:, 0] @ as_real(relations.conj())[0].T
+            penalty = penalty + weight * F.cross_entropy(scores, rel)
+        return penalty
+
+    def validate(self, module: Module) -> float:
+        return link_metrics(link_ranks(module, self.known, self.val, observed=self.kg.train))["mrr"]
+
+    def identity(self, seed: int) -> str:
+        settings, usual, kg = self.recipe.settings() | {"epochs": 0}, Recipe().settings(), self.kg
+        described = {name: settings[name] for name in _IDENTITY.split()}
+        described |= {name: value for name, value in settings.items() if value != usual[name]}
+        return digest([described, seed, kg.num_nodes, kg.num_relations], [triples_of(kg.train), triples_of(kg.val)])

@@ -1,0 +1,122 @@
+"""Choosing a solver's settings on validation queries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from torch_kgcr import distributed
+from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation.queries import Ranker
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
+from torch_kgcr.nn import CalibratedCQD, Predictor, Solver, make_solver
+from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.solvers.factory import new_solver
+from torch_kgcr.progress import track
+from torch_kgcr.symbolic.audit import audit_on
+from torch_kgcr.training.adapters import learn_adapters, pair_weights
+
+
+def tune_solver(
+    name: str,
+    model: Predictor,
+    kg: KnowledgeGraph,
+    queries: QuerySet,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    objective: str = "balanced",
+    full_weight: float = 1.0,
+    grid_queries: int = 100,
+    adapter_steps: int = 40,
+    seed: int = 0,
+    progress: bool = False,
+    **fixed: Any,
+) -> tuple[dict[str, Any], float]:
+    """Searches a solver's settings one at a time, keeping each winner.
+
+    For ``calibrated``, adapters are then learned on most of the queries, and kept where they win on the rest.
+
+    Args:
+        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``calibrated`` or a registered name.
+        model: The link predictor.
+        kg: The graph.
+        queries: Validation queries, from ``sample_queries(kg, split="val")``.
+        grid: The values to try for each setting. By default, the ``grid`` of the solver's class.
+        objective: The row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
+        full_weight: How many times full-inference pairs count in it.
+        grid_queries: The search, and the MRR that is returned, use this many queries of each type.
+        adapter_steps: The gradient steps of each adapter. With 0, none is learned.
+        seed: The random seed for choosing queries and for training the adapters.
+        progress: Whether to show a bar.
+        fixed: Settings to pass to the solver as they are.
+
+    Returns:
+        The winning settings, which :func:`~torch_kgcr.nn.make_solver` takes, and their validation MRR.
+    """
+    if queries.split != "val":
+        raise InputError(f"settings are chosen on validation queries, and these are for {queries.split}")
+    if len(queries) == 0:
+        raise InputError("there are no validation queries to choose settings on; try simpler types")
+    solver = (make_solver if isinstance(model, Solver) else new_solver)(name, model, kg.train, **fixed)
+    check_no_leak(solver, kg, "val")
+    index = kg.index("val")
+    generator = torch.Generator().manual_seed(seed)
+    shuffled = [
+        batch.position[torch.randperm(len(batch), generator=generator, device="cpu")] for batch in queries.batches
+    ]
+    ranker = Ranker(index, audit_on(index, queries[torch.cat([part[:grid_queries] for part in shuffled])]))
+    weights = pair_weights(ranker.audit, objective, full_weight).cpu()
+    grid = {key: values for key, values in (solver.grid if grid is None else grid).items() if key not in fixed}
+    for key, values in grid.items():
+        if getattr(solver, key) not in values:
+            setattr(solver, key, values[len(values) // 2])
+
+    def mrr() -> float:
+        return float((weights / ranker.ranks(solver)).sum())
+
+    best = mrr()
+    trials = [(key, value) for key, values in grid.items() for value in values if value != getattr(solver, key)]
+    for key, value in track(trials, f"Tuning {name}", progress and distributed.rank() == 0):
+        before = getattr(solver, key)
+        setattr(solver, key, value)
+        if (score := mrr()) > best:
+            best = score
+        else:
+            setattr(solver, key, before)
+    settings = {key: getattr(solver, key) for key in grid}
+    if isinstance(solver, CalibratedCQD) and adapter_steps:
+        whole = Ranker(index, audit_on(index, queries))
+        learn_adapters(
+            solver,
+            whole,
+            shuffled,
+            pair_weights(whole.audit, objective, full_weight),
+            adapter_steps,
+            seed,
+            progress and distributed.rank() == 0,
+        )
+        settings["adapters"], best = {kind: value.tolist() for kind, value in solver.adapters.items()}, mrr()
+    return settings, best
+
+
+def tune_solvers(
+    model: Predictor,
+    kg: KnowledgeGraph,
+    queries: QuerySet,
+    names: Iterable[str] = ("cqd", "cqd-hybrid", "qto", "calibrated"),
+    **options: Any,
+) -> dict[str, dict[str, Any]]:
+    """Tunes several solvers alike.
+
+    Args:
+        model: The link predictor.
+        kg: The graph.
+        queries: Validation queries.
+        names: The solvers.
+        options: The other arguments of :func:`tune_solver`.
+
+    Returns:
+        The settings of each solver by its name, with the best solver first.
+    """
+    results = {name: tune_solver(name, model, kg, queries, **options) for name in names}
+    return {name: results[name][0] for name in sorted(results, key=lambda name: -results[name][1])}

@@ -1,0 +1,154 @@
+"""What the workflows share: their inputs, their folders and their result."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch_kgcr import distributed
+from torch_kgcr.atomic import reserved
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
+from torch_kgcr.graph.knowledge_graph import split_name
+from torch_kgcr.io import betae, load_model, read_graph, read_queries
+from torch_kgcr.io.files import unzipped
+from torch_kgcr.io.queries import holds_queries
+from torch_kgcr.nn import Predictor
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.symbolic import sample_queries
+
+if TYPE_CHECKING:
+    from torch_kgcr.report import Report
+
+log = logging.getLogger("torch_kgcr")
+PathLike = str | os.PathLike[str]
+Graph = KnowledgeGraph | PathLike
+Model = Predictor | PathLike
+
+
+@dataclass(repr=False)
+class Result:
+    """What a workflow found. It displays as its findings.
+
+    Attributes:
+        summary: The object that the command prints with ``--json``.
+        report: The same as tables and sentences, with the audit and each solver's results.
+        model: The model, if the workflow had one.
+    """
+
+    summary: dict[str, Any]
+    report: "Report"
+    model: Any = None
+
+    def __repr__(self) -> str:
+        return "\n".join(self.report.findings())
+
+
+class Clock:
+    """Adds the time that they took to the parts of a summary."""
+
+    def __init__(self) -> None:
+        self.start = self.last = time.perf_counter()
+
+    def lap(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """``summary``, with the ``seconds`` since the last lap."""
+        before, self.last = self.last, time.perf_counter()
+        return summary | {"seconds": self.last - before}
+
+    def result(self, summary: dict[str, Any], report: "Report", model: Any = None) -> Result:
+        """The result, with the ``seconds`` since the start."""
+        return Result(summary | partial_flag(model) | {"seconds": time.perf_counter() - self.start}, report, model)
+
+
+def partial_flag(model: object) -> dict[str, bool]:
+    """What a summary says of a model whose training was cut short."""
+    return {"partial": True} if (record := record_of(model)) is not None and record.interrupted else {}
+
+
+def leads() -> bool:
+    """Whether this process is the one that writes."""
+    return distributed.rank() == 0
+
+
+def graph_of(graph: Graph, **reading: Any) -> KnowledgeGraph:
+    """A graph as it is, or read from a source with a note of what was left out."""
+    if isinstance(graph, KnowledgeGraph):
+        return graph
+    kg = read_graph(graph, **reading)
+    if dropped := [f"{count:,} {reason.replace('_', ' ')}" for reason, count in kg.dropped.items() if count]:
+        log.info("Dropped: %s.", ", ".join(dropped))
+    for note in kg.notes:
+        log.info(note)
+    return kg
+
+
+def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph]:
+    """A model as it is or from its file, and the graph under its ids."""
+    model = load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
+    return model, kg if (record := record_of(model)) is None else record.align(kg)
+
+
+def new_report(kg: KnowledgeGraph, **results: Any) -> "Report":
+    """A report under the name of the graph's file."""
+    from torch_kgcr.report import Report  # It loads matplotlib.
+
+    return Report("graph" if kg.source is None else kg.source.name, kg, **results)
+
+
+def published(
+    kg: KnowledgeGraph, queries: QuerySet | PathLike | None, types: Sequence[str] | None, split: str
+) -> QuerySet | None:
+    """The queries that were given or, failing that, those of the graph's own folder, if it has any."""
+    if queries is None:
+        if kg.source is None or not holds_queries(kg.source, split_name(split)):
+            return None
+        queries = read_queries(kg.source, kg, split)
+    elif not isinstance(queries, QuerySet):
+        path = unzipped(Path(queries).expanduser())
+        unnamed = path.is_dir() and not betae.read_names(path)[0]
+        if unnamed and not (kg.source is not None and betae.is_betae(kg.source)):
+            raise InputError(
+                f"{path} has no id2ent.pkl to match its ids by; give the BetaE folder that it belongs to as GRAPH"
+            )
+        # Bare ids are those of the graph's folder, whatever ids a model has given kg.
+        queries = read_queries(path, kg, split, ids_of=kg.source if unnamed else None)
+    return queries if types is None else queries.select(types)
+
+
+def sample(kg: KnowledgeGraph, types: Sequence[str] | None, pairs: int, **options: Any) -> QuerySet:
+    """Samples queries, with a note of the strata that came short."""
+    queries = sample_queries(kg, types, pairs, **options)
+    if short := [f"{kind}/{label} by {count:,}" for (kind, label), count in queries.shortfall.items()]:
+        listed = ", ".join(short[:6]) + f" and {len(short) - 6} more" * (len(short) > 6)
+        log.info("The graph cannot fill every %s stratum. Short: %s.", queries.split, listed)
+    return queries
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the folder of a result and keeps other commands from it, so that a bad path fails before the work."""
+    folder = path.resolve().parent
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and a folder is needed")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{folder} is not writable")
+    with reserved(path, wait=False) if leads() else nullcontext():
+        yield
+
+
+@contextmanager
+def reporting(out: PathLike | None, report: "Report") -> Iterator[None]:
+    """Checks a report's folder before a block, and writes the report as the block leaves it."""
+    from torch_kgcr.report.page import PAGE, check_folder, write_report
+
+    with nullcontext() if out is None else writing(Path(out, PAGE)):
+        if out is not None and leads():
+            check_folder(Path(out))
+        yield
+        if out is not None and leads():
+            log.info("Wrote %s", write_report(Path(out), report))

@@ -1,0 +1,171 @@
+"""Answering a benchmark's queries, and the whole experiment in one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch_kgcr import explain
+from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation import evaluate_queries
+from torch_kgcr.evaluation.queries import Scores
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
+from torch_kgcr.graph.knowledge_graph import split_name
+from torch_kgcr.io.models import read_record
+from torch_kgcr.io.scores import read_scores
+from torch_kgcr.nn import make_solver
+from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.solvers.factory import default_solver
+from torch_kgcr.storage import holds
+from torch_kgcr.symbolic import hardness, sample_queries
+from torch_kgcr.training import Recipe, make_recipe, tune_solver, tune_solvers
+from torch_kgcr.workflows import common
+from torch_kgcr.workflows.benchmarks import audit_summary
+from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
+from torch_kgcr.workflows.training import link_summary, measured, model_file, trained
+
+_EXACT_UP_TO = 2000  # Entities. On larger graphs, QTO alone would take longer than all the rest.
+
+
+def evaluate(
+    graph: Graph,
+    model: Model | None = None,
+    queries: QuerySet | PathLike | None = None,
+    *,
+    scores: Scores | PathLike | None = None,
+    types: Sequence[str] | None = None,
+    split: str = "test",
+    pairs: int = 1000,
+    sampling: str = "balanced",
+    solver: str | None = None,
+    tune: bool = False,
+    checkpoint: str | Path | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Answers queries, and reports MRR by hardness: ``kgcr evaluate``.
+
+    Args:
+        graph: The graph, or its source.
+        model: A predictor or a solver, or its file.
+        queries: The queries, or their file or folder. By default those of the graph's own folder, or else a sample.
+        scores: In place of a model: ``[queries, num_nodes]`` scores made elsewhere, or their ``.npy`` file.
+        types: The query types to keep or to sample. By default, all.
+        split: The split whose links are missing.
+        pairs: The size of a sample, as in :func:`~torch_kgcr.sample_queries`.
+        sampling: How a sample is drawn.
+        solver: The solver's name. By default as in :func:`~torch_kgcr.nn.make_solver`.
+        tune: Whether to choose the solver's settings first, on a sample of validation queries.
+        checkpoint: A file that holds the ranks so far, to resume from.
+        seed: The random seed for samples, tuning and the bootstrap.
+        out: A folder to write the report to.
+        progress: Whether to show bars.
+        settings: Settings of the solver, such as ``beam``.
+
+    Returns:
+        A summary with the name of the ``solver`` and the ``rows`` of its :class:`~torch_kgcr.evaluation.QueryResults`.
+    """
+    if (model is None) == (scores is None):
+        raise InputError("give either --model, or --scores made elsewhere")
+    if tune and split_name(split) != "test":
+        raise InputError("--tune chooses settings on validation queries, so it cannot report on them; use --split test")
+    clock, kg, drawing = Clock(), common.graph_of(graph), {"sampling": sampling, "seed": seed, "progress": progress}
+    method: Any = scores
+    if model is not None:
+        given, (model, kg) = kg, common.model_of(model, kg)
+        if isinstance(queries, QuerySet) and kg is not given:
+            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+        name = solver or default_solver(model)
+        method = make_solver(name, model, kg.observed(split), **settings)
+        check_no_leak(method, kg, split)
+    elif isinstance(scores, str | Path):
+        name, method = Path(scores).stem, read_scores(Path(scores))
+    else:
+        name = "scores"
+    report = common.new_report(kg, record=record_of(model))
+    with common.reporting(out, report):
+        chosen = common.published(kg, queries, types, split)
+        if chosen is None and not callable(method):
+            raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
+        chosen = chosen or common.sample(kg, types, pairs, split=split, **drawing)
+        if tune and model is not None:
+            val = common.sample(kg, chosen.types, pairs, split="val", **drawing)
+            objective = "balanced" if sampling == "balanced" else "all"
+            tuned, _ = tune_solver(name, model, kg, val, objective=objective, seed=seed, progress=progress, **settings)
+            method = make_solver(name, model, kg.observed(split), **tuned, **settings)
+        results = evaluate_queries(method, chosen, kg, split, seed=seed, checkpoint=checkpoint, progress=progress)
+        if results.stale:
+            common.log.info("Not ranked: %s listed answers that are not hard on this graph.", f"{results.stale:,}")
+        report.audit, report.solvers = results.audit, {name: results}
+    return clock.result({"solver": name, "rows": results.rows()}, report, model)
+
+
+def run(
+    graph: Graph = "umls",
+    out: PathLike | None = None,
+    recipe: str | Recipe = "default",
+    *,
+    types: Sequence[str] | None = None,
+    pairs: int = 200,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Trains, audits hardness, tunes the solvers, answers queries and reports: ``kgcr run``.
+
+    Args:
+        graph: The graph, or its source.
+        out: A folder to write the report and ``model.safetensors`` to.
+        recipe: A recipe, as :func:`~torch_kgcr.training.make_recipe` takes it.
+        types: The query types. By default, the 16 named ones.
+        pairs: The test pairs of each stratum.
+        seed: The random seed.
+        overwrite: Whether a model of another graph in ``out`` may be replaced.
+        progress: Whether to show bars.
+        settings: Settings of the recipe to change.
+
+    Returns:
+        The model, and a summary of ``link_prediction``, ``audit``, ``classic_audit``, ``tuning`` and ``solvers``.
+    """
+    clock, kg, path = Clock(), common.graph_of(graph), None if out is None else Path(out, "model.safetensors")
+    chosen, report = make_recipe(recipe, kg, **settings), common.new_report(kg)
+    with common.reporting(out, report), model_file(path):
+        if path is not None and not overwrite:
+            _check_same_graph(path, kg)
+        test = common.sample(kg, types, pairs, seed=seed, progress=progress)
+        if len(test) == 0:
+            raise InputError("the graph has no test query of these types; try simpler --types")
+        classic = sample_queries(kg, types, 10 * pairs, sampling="classic", seed=seed)
+        report.audit = hardness(test, kg.observed("test"), kg.test)
+        summary: dict[str, Any] = {"audit": clock.lap(audit_summary(report.audit)), "solvers": {}}
+        report.classic = hardness(classic, kg.observed("test"), kg.test)
+        summary["classic_audit"] = clock.lap(audit_summary(report.classic))
+
+        with trained(kg, chosen, seed, path, progress) as model:
+            report.record, report.link_metrics = model.record, (metrics := measured(model, kg, progress))
+            summary["link_prediction"] = clock.lap(link_summary(metrics))
+            val = sample_queries(kg, test.types, max(1, pairs // 2), split="val", seed=seed, progress=progress)
+            names = ["cqd", "cqd-hybrid", "calibrated"] + ["qto"] * (kg.num_nodes <= _EXACT_UP_TO)
+            if len(val):
+                model.record.solvers = tune_solvers(model, kg, val, names, seed=seed, progress=progress)
+        summary["tuning"] = clock.lap({"solvers_by_validation_mrr": list(model.record.solvers)})
+        for name in dict.fromkeys(["cqd", "cqd-hybrid", *list(model.record.solvers)[:1]]):
+            solver = make_solver(name, model, kg.observed("test"))
+            report.solvers[name] = evaluate_queries(solver, test, kg, seed=seed, progress=progress)
+            summary["solvers"][name] = clock.lap({"rows": report.solvers[name].rows()})
+        if out is not None:
+            report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
+    return clock.result(summary, report, model)
+
+
+def _check_same_graph(path: Path, kg: KnowledgeGraph) -> None:
+    """Refuses to replace a model that was trained on links which this graph lacks."""
+    if not (path.is_file() and holds(path, "model")):
+        return
+    record = read_record(path)
+    known = TripleIndex(kg.renumber(record.entities, record.relations, drop=True).full)
+    if not known.contains(*record.links.to(known.device)).all():
+        raise InputError(f"{path} is a model of another graph; choose another --out, or pass --overwrite to replace it")

@@ -1,0 +1,117 @@
+"""Training, calibrating and saving a link predictor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from torch_kgcr import training
+from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation import LinkMetrics, evaluate_links
+from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.io import save_model
+from torch_kgcr.storage import about, holds
+from torch_kgcr.training.links import links_to_rank
+from torch_kgcr.workflows.common import Clock, Graph, PathLike, Result, graph_of, leads, log, new_report, writing
+
+
+def train(
+    graph: Graph,
+    out: PathLike | None = None,
+    recipe: str | training.Recipe = "default",
+    *,
+    tune: bool = False,
+    trials: int = 12,
+    seed: int = 0,
+    progress: bool = False,
+    **settings: Any,
+) -> Result:
+    """Trains a link predictor, calibrates it, saves it and measures it: ``kgcr train``.
+
+    Args:
+        graph: The graph, or its source.
+        out: The model file to write. A run that is killed resumes from ``out.checkpoint``. After Ctrl-C or an error,
+            the best model so far is saved as partial, and as ``out.partial`` if ``out`` holds a finished one.
+        recipe: A recipe, as :func:`~torch_kgcr.training.make_recipe` takes it.
+        tune: Whether to search the recipe's weights first, with :func:`~torch_kgcr.training.tune_recipe`.
+        trials: The training runs of that search.
+        seed: The random seed.
+        progress: Whether to show bars.
+        settings: Settings of the recipe to change.
+
+    Returns:
+        The model, and a summary of its ``val`` and ``test`` metrics, those ``without_mirrors``, and its ``recipe``.
+    """
+    clock, kg, path = Clock(), graph_of(graph), None if out is None else Path(out)
+    chosen = training.make_recipe(recipe, kg, **settings)
+    with model_file(path):
+        if tune:
+            chosen = training.tune_recipe(kg, chosen, trials, seed=seed, progress=progress and leads())
+        with trained(kg, chosen, seed, path, progress) as model:
+            pass
+    metrics = measured(model, kg, progress)
+    summary = link_summary(metrics) | {"recipe": model.record.recipe.settings()}
+    return clock.result(summary, new_report(kg, record=model.record, link_metrics=metrics), model)
+
+
+@contextmanager
+def model_file(path: Path | None) -> Iterator[None]:
+    """Reserves the path of a model, unless it cannot be written or would replace something else."""
+    with nullcontext() if path is None else writing(path):
+        if path is not None and not _replaceable(path):
+            raise InputError(f"{path} exists and is not a model, so it is not replaced; choose another name")
+        yield
+
+
+def _replaceable(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and (path.stat().st_size == 0 or holds(path, "model")))
+
+
+def _finished(path: Path) -> bool:
+    return path.is_file() and holds(path, "model") and not about(path)["interrupted"]
+
+
+@contextmanager
+def trained(kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path | None, progress: bool) -> Iterator[Any]:
+    """Yields a trained and calibrated model, and saves it as the block leaves it. If that fails, as partial."""
+    checkpoint, aside = (path and path.with_name(path.name + end) for end in (".checkpoint", ".partial"))
+    model, whole = training.train(kg, recipe, seed=seed, checkpoint=checkpoint, progress=progress), False
+    try:
+        if model.record.interrupted:
+            raise KeyboardInterrupt
+        training.calibrate(model, kg, seed)
+        yield model
+        whole = True
+    finally:
+        model.record.interrupted = not whole
+        if path and checkpoint and aside and leads():
+            target = aside if not whole and _finished(path) else path
+            ours = target is path or (_replaceable(aside) and not _finished(aside))
+            if ours:
+                save_model(model, target)
+                kind = "the best" if whole else "a partial model, the best"
+                log.info("Saved %s of %d epochs to %s", kind, len(model.record.history), target)
+            if whole:
+                checkpoint.unlink(missing_ok=True)
+                if aside.is_file() and holds(aside, "model") and not _finished(aside):
+                    aside.unlink()
+
+
+def measured(model: Any, kg: KnowledgeGraph, progress: bool) -> dict[str, LinkMetrics]:
+    """A model's metrics on each held-out split."""
+    most, metrics = links_to_rank(kg.num_nodes, 1e10), {}
+    for split in ("val", "test"):
+        if kg.split(split).num_edges > most:
+            log.info("Ranking a fixed sample of %s %s links.", f"{most:,}", split)
+        if kg.split(split).num_edges:
+            metrics[split] = evaluate_links(model, kg, split, max_links=most, progress=progress)
+    return metrics
+
+
+def link_summary(metrics: dict[str, LinkMetrics]) -> dict[str, Any]:
+    """The metrics of each split and, where some links have a mirror in train, their count and the rest's metrics."""
+    summary: dict[str, Any] = {split: dict(found) for split, found in metrics.items()}
+    if any(found.mirrored for found in metrics.values()):
+        summary["mirrored"] = {split: found.mirrored for split, found in metrics.items()}
+        summary["without_mirrors"] = {s: m.without_mirrors if m.mirrored else dict(m) for s, m in metrics.items()}
+    return summary
