@@ -7,15 +7,18 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
 import torch_kgcr as kgcr
 from torch_kgcr.atomic import atomic
 from torch_kgcr.storage import digest
-from torch_kgcr.training import make_recipe
+from torch_kgcr.training import Trainer, make_recipe
+from torch_kgcr.training.links import LinkTask
 
 OUT = Path(__file__).parent / "out"
 LIBRARY = digest([path.read_text() for path in sorted(Path(kgcr.__file__).parent.rglob("*.py"))], [])
@@ -44,6 +47,26 @@ def graph(args, name):
     """A benchmark graph. ICEWS18 is split by time, as ICEWS18+H is."""
     source = name if name in ("umls", "kinships") else args.data / name
     return kgcr.read_graph(source, temporal=name == "icews18").to(args.device)
+
+
+def power_law(size, relations=50, communities=100):
+    """Ten links an entity. A relation takes each community to another, within which tails follow a power law."""
+    rng = np.random.default_rng(0)
+    head, rel = np.repeat(np.arange(size), 10), rng.integers(relations, size=10 * size)
+    community = np.stack([rng.permutation(communities) for _ in range(relations)])[rel, head % communities]
+    member = ((size // communities + 1) ** rng.random(10 * size)).astype(int) - 1
+    return pd.DataFrame({"head": head, "relation": rel, "tail": member * communities + community})
+
+
+def trainer(kg, recipe):
+    """A trainer of a new model."""
+    torch.manual_seed(0)
+    return Trainer(LinkTask(recipe.build(kg.train), kg, recipe), recipe.schedule)
+
+
+def epoch_seconds(kg, recipe):
+    """The time of an epoch after the warm-up."""
+    return timed(partial(trainer(kg, recipe).epoch, recipe.warmup))[1]
 
 
 def timed(function, repeats=1):

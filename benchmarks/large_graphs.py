@@ -12,7 +12,7 @@ FULL = {"hidden_channels": 2000, "epochs": 100, "batch_size": 200, "tails_per_ro
 args = options(__doc__, graphs=list(PAPER), size="hour")
 rows = []
 for name in args.graphs:
-    recipe, settings = ("compile-d", FULL) if args.size == "full" else ("default", HOUR[name])
+    recipe, settings = (f"compile-d-{name}", FULL) if args.size == "full" else ("default", HOUR[name])
     _, result = trained(f"{name}-{args.size}", graph(args, name), recipe, **settings)
     mrr = {f"{split} MRR": result[split]["mrr"] for split in ("val", "test")}
     rows.append(

@@ -3,7 +3,7 @@
 import logging
 
 import torch
-from common import graph, matmul_seconds, options, show, timed
+from common import epoch_seconds, graph, matmul_seconds, options, show, timed
 from pykeen import evaluation, models, regularizers, training, triples
 from torch_geometric.nn import kge
 
@@ -11,7 +11,6 @@ import torch_kgcr as kgcr
 from torch_kgcr.graph import triples_of
 from torch_kgcr.nn import ComplEx
 from torch_kgcr.training import Recipe, make_recipe
-from torch_kgcr.training.loop import Trainer
 
 args = options(__doc__, rank=100, sample=300, parts=["evaluation", "epoch", "compile"])
 logging.disable(logging.WARNING)
@@ -58,11 +57,6 @@ def evaluation_rows():
     return [{"method": name, "ms": 1000 * value, "times ours": value / ours} for name, value in seconds.items()]
 
 
-def epoch_seconds(recipe):
-    trainer = Trainer(kg, recipe)
-    return timed(lambda: trainer.epoch(recipe.warmup))[1]
-
-
 def epoch_rows():
     """ComplEx, N3, Adagrad and cross-entropy over all tails, in the same number of steps."""
     peer = pykeen_model()
@@ -77,7 +71,7 @@ def epoch_rows():
         hidden_channels=args.rank, n3=0.05, batch_size=-(-2 * train.shape[1] // steps), tails_per_row=kg.num_nodes
     )
     seconds = {
-        "torch-kgcr, all tails": epoch_seconds(equal),
+        "torch-kgcr, all tails": epoch_seconds(kg, equal),
         "PyKEEN LCWA": timed(lambda: loop.train(factory, num_epochs=1, batch_size=512, use_tqdm=False))[1],
     }
     return [
@@ -90,7 +84,7 @@ def compile_rows():
     """The recipes as they are, at rank 200 with sampled negatives."""
     recipes = {name: make_recipe(name, kg) for name in ("n3", "compile-n")}
     recipes["compile-n, connected"] = recipes["compile-n"].changed(modes="connected")
-    seconds = {name: epoch_seconds(recipe) for name, recipe in recipes.items()}
+    seconds = {name: epoch_seconds(kg, recipe) for name, recipe in recipes.items()}
     return [{"recipe": name, "s": value, "times n3": value / seconds["n3"]} for name, value in seconds.items()]
 
 

@@ -4,31 +4,20 @@ Each stage runs in a process of its own, so that its peak memory is its own, wit
 """
 
 import json
+from functools import partial
 
-import numpy as np
-import pandas as pd
 import torch
-from common import OUT, measured, options, remembered, show, timed
+from common import OUT, measured, options, power_law, remembered, show, timed, trainer
 
 import torch_kgcr as kgcr
 from torch_kgcr.nn import ComplEx, CQDHybrid
 from torch_kgcr.report.style import COLORS, new_figure
 from torch_kgcr.training import make_recipe
-from torch_kgcr.training.loop import Trainer
 
-RELATIONS, COMMUNITIES, TYPES = 50, 100, "2p,3p,2i,pi,ip,2in"
+RELATIONS, TYPES = 50, "2p,3p,2i,pi,ip,2in"
 STAGES = ["reading", "indexing", "connected", "generation", "audit", "epoch", "hybrid"]
 
 args = options(__doc__, sizes=[100_000, 1_000_000], stages=STAGES, worker="")
-
-
-def write_graph(size, path):
-    """Ten links an entity. A relation takes each community to another, within which tails follow a power law."""
-    rng = np.random.default_rng(0)
-    head, rel = np.repeat(np.arange(size), 10), rng.integers(RELATIONS, size=10 * size)
-    community = np.stack([rng.permutation(COMMUNITIES) for _ in range(RELATIONS)])[rel, head % COMMUNITIES]
-    member = ((size // COMMUNITIES + 1) ** rng.random(10 * size)).astype(int) - 1
-    pd.DataFrame({"head": head, "relation": rel, "tail": member * COMMUNITIES + community}).to_csv(path, index=False)
 
 
 def prepare(stage, size):
@@ -44,8 +33,7 @@ def prepare(stage, size):
     if stage == "generation":
         return lambda: kgcr.sample_queries(kg, TYPES, 1000)
     if stage == "epoch":
-        trainer = Trainer(kg, make_recipe("default", kg, hidden_channels=64, batch_size=500, warmup=0))
-        return lambda: trainer.epoch(0)
+        return partial(trainer(kg, make_recipe("default", kg, hidden_channels=64, warmup=0)).epoch, 0)
     queries = torch.load(OUT / f"power-law-{size}-queries.pt", weights_only=False).to(args.device)
     if stage == "audit":
         return lambda: kgcr.hardness(kgcr.QuerySet(queries.batches), kg.observed("test"), kg.test)
@@ -57,7 +45,7 @@ def prepare(stage, size):
 
 def stage_result(stage, size):
     if stage == "reading":
-        write_graph(size, OUT / f"power-law-{size}.csv")
+        power_law(size, RELATIONS).to_csv(OUT / f"power-law-{size}.csv", index=False)
     return measured(__file__, "--data", args.data, "--device", args.device, "--worker", stage, "--sizes", size)
 
 

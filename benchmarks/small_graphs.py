@@ -1,6 +1,5 @@
 """The CompilE paper's table on UMLS and Kinship, and CompilE against N3 and DURA given the same tuning."""
 
-from dataclasses import asdict
 from statistics import mean, stdev
 
 from common import graph, options, remembered, show, trained
@@ -30,7 +29,9 @@ if "paper" in args.parts:
     rows = []
     for name, kg in graphs.items():
         for recipe, paper in PAPER[name].items():
-            _, result = trained(f"{name}-{recipe}", kg, recipe)
+            _, result = trained(
+                f"{name}-{recipe}", kg, recipe if recipe == "default" else f"{recipe}-{name.split('-')[0]}"
+            )
             rows.append(
                 {
                     "graph": name,
@@ -48,7 +49,7 @@ if "paper" in args.parts:
 def tuned(kg, start):
     recipe = tune_recipe(kg, start, args.trials)
     return {
-        "recipe": asdict(recipe),
+        "recipe": recipe.settings(),
         "mrr": [kgcr.evaluate_links(kgcr.train(kg, recipe, seed=1 + seed), kg)["mrr"] for seed in range(args.seeds)],
     }
 

@@ -4,17 +4,18 @@ Every setting is chosen on validation queries of the same kind as the test ones.
 a query from the third hop on, so by default it scores the rows of 256 entities a variable.
 """
 
-from functools import cache
+import hashlib
+from functools import cache, partial
 
+import common
 import torch
-from common import OUT, graph, options, predictor, remembered, show, timed
+from common import OUT, SCRIPT, graph, options, predictor, show, timed
 
 import torch_kgcr as kgcr
-from torch_kgcr.evaluation import tune_solver
 from torch_kgcr.evaluation.results import interval, resampled_means
 from torch_kgcr.nn import Calibration, make_solver
 from torch_kgcr.symbolic.residual import NOT_STRATA
-from torch_kgcr.training import calibrate
+from torch_kgcr.training import calibrate, tune_solver
 
 PUBLISHED = {"fb15k-237": ("FB15k-237-q2b", "FB15k-237-betae"), "nell995": ("NELL-betae", "NELL-betae")}
 BASELINES = ["cqd", "cqd-hybrid", "qto"]
@@ -71,6 +72,12 @@ def scored(solver, test, kg):
 
 def measure(name, kind):
     objective = "balanced" if kind == "balanced" else "all"
+
+    # What generate.py left in the folder counts as a setting.
+    drawn = [
+        hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted((OUT / f"{name}+H").glob("*-queries.pkl"))
+    ]
+    remembered = partial(common.remembered, settings=[SCRIPT, drawn])
 
     @cache
     def inputs():

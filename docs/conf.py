@@ -6,6 +6,7 @@ project = "torch-kgcr"
 release = __version__
 copyright = "2026, the torch-kgcr authors"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 html_theme = "furo"
 exclude_patterns = ["_build"]

@@ -1,6 +1,7 @@
-"""PyG's own KGE training loop, before and after the two lines that add CompilE."""
+"""PyG's own KGE training loop, before and after the two lines that add CompilE, over several seeds."""
 
 import argparse
+from statistics import mean
 
 import torch
 from torch_geometric.nn import ComplEx
@@ -9,12 +10,15 @@ from torch_kgcr import evaluate_links, read_graph
 from torch_kgcr.nn import CompilE
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--epochs", type=int, default=100)
-epochs = parser.parse_args().epochs
-kg = read_graph("umls")
+parser.add_argument("--graph", default="kinships")
+parser.add_argument("--epochs", type=int, default=60)
+parser.add_argument("--seeds", type=int, default=3)
+args = parser.parse_args()
+kg = read_graph(args.graph)
 
-for use_compile in (False, True):
-    torch.manual_seed(0)
+
+def test_mrr(seed, use_compile):
+    torch.manual_seed(seed)
     model = ComplEx(kg.num_nodes, kg.num_relations, hidden_channels=50)
     loader = model.loader(
         kg.train.edge_index[0], kg.train.edge_type, kg.train.edge_index[1], batch_size=1000, shuffle=True
@@ -22,7 +26,7 @@ for use_compile in (False, True):
     optimizer = torch.optim.Adagrad(model.parameters(), lr=0.1, weight_decay=1e-6)
     regularizer = CompilE(kg.train)  # The first line.
 
-    for _ in range(epochs):
+    for _ in range(args.epochs):
         for head_index, rel_type, tail_index in loader:
             optimizer.zero_grad()
             loss = model.loss(head_index, rel_type, tail_index)
@@ -30,5 +34,9 @@ for use_compile in (False, True):
                 loss = loss + regularizer(model, head_index, rel_type, tail_index)  # The second.
             loss.backward()
             optimizer.step()
+    return evaluate_links(model, kg)["mrr"]
 
-    print(f"{'with' if use_compile else 'without'} CompilE: test MRR {evaluate_links(model, kg)['mrr']:.3f}")
+
+for name, use_compile in (("without", False), ("with", True)):
+    scores = [test_mrr(seed, use_compile) for seed in range(args.seeds)]
+    print(f"{name} CompilE: test MRR {mean(scores):.3f}, by seed {', '.join(f'{score:.3f}' for score in scores)}")

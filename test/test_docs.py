@@ -1,17 +1,23 @@
 """The README's code, the tutorial's and the examples all run."""
 
+import doctest
+import importlib
+import pkgutil
 import re
 import runpy
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+import torch_kgcr
+
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/extending.md"])
 def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, ran = {}, 0
@@ -25,7 +31,7 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
             )
             assert cli(*arguments, *quick, *["--types", "2p", "--pairs", 10] * (arguments[0] == "run"))
             ran += 1
-    assert ran and "kg" in names
+    assert (ran or page == "docs/extending.md") and "kg" in names
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
@@ -34,3 +40,13 @@ def test_an_example_runs(example, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PYSTOW_HOME", str(tmp_path))
     runpy.run_path(ROOT / "examples" / example)
     assert re.search(r"with CompilE: test MRR 0\.\d+|\(observed\)", capsys.readouterr().out)
+
+
+MODULES = [found.name for found in pkgutil.walk_packages(torch_kgcr.__path__, "torch_kgcr.")]
+
+
+@pytest.mark.parametrize("name", [name for name in MODULES if ">>> " in Path(find_spec(name).origin).read_text()])
+def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert attempted and not failed

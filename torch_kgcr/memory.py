@@ -12,7 +12,7 @@ _budget = 2**30
 
 
 def set_memory_budget(size: int | str) -> None:
-    """Sets the working memory of auditing, sampling, evaluation and solving. The default is 1 GB.
+    """Sets the working memory of every computation that can go in pieces. The default is 1 GB.
 
     The graph, the model and the results come on top. The budget changes speed, never a result.
 
@@ -28,7 +28,7 @@ def set_memory_budget(size: int | str) -> None:
 
 @contextmanager
 def memory_budget(size: int | str) -> Iterator[None]:
-    """:func:`set_memory_budget` for the length of a ``with`` block."""
+    """Returns a context manager that applies :func:`set_memory_budget` with ``size`` to one ``with`` block."""
     global _budget
     before = _budget
     set_memory_budget(size)

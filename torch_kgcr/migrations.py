@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+# A checkpoint does not hold its recipe. On a large graph, one of format 1 has these in place of today's defaults.
+FORMAT_1_SETTINGS = {"batch_size": 500, "tails_per_row": 4, "negatives": 500, "max_facts": 64, "relation_facts": None}
 Content = tuple[dict[str, Tensor], dict[str, Any]]
 
 

@@ -1,8 +1,14 @@
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
-from torch_kgcr import load_model, read_graph, read_queries
+from torch_kgcr import load_model, read_graph, read_queries, save_model, workflows
+from torch_kgcr.cli import main
+from torch_kgcr.explain import explain
+from torch_kgcr.nn import ComplEx
 
 METRICS = {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
 QUESTION = "SELECT ?x WHERE { :virus :causes ?x }"
@@ -20,9 +26,11 @@ def test_info(cli):
 
 def test_run_does_the_main_job(cli, tmp_path):
     result = cli.json(
-        "run", "--epochs", 1, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
+        "run", "--epochs", 2, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
     )
     assert set(result["link_prediction"]["test"]) == METRICS and {"cqd", "cqd-hybrid"} <= set(result["solvers"])
+    assert result["link_prediction"]["test"]["mrr"] > 0.6  # Chance is about 0.05.
+    assert set(result["link_prediction"]["without_mirrors"]["test"]) == METRICS
     strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
     assert strata == [("2p", "1p", 20), ("2p", "2p", 20), ("2i", "1p", 20), ("2i", "2i", 20)]
     assert {"report.html", "hardness.png", "mrr_by_stratum.png", "solvers.csv", "audit.tex"} < {
@@ -46,7 +54,8 @@ def test_generated_queries_are_audited_and_evaluated_as_they_are(cli, model_file
             ("all", 30),
             ("balanced", 30),
         ]
-        assert set(rows[0]) > METRICS and rows[0]["mrr"] > 0.15
+        untrained = workflows.evaluate(folder, ComplEx(135, 46, 32), solver=solver, types=["2p"]).summary["rows"]
+        assert set(rows[0]) > METRICS and rows[2]["mrr"] > untrained[2]["mrr"] + 0.1
     assert "--overwrite" in cli.error("generate", "umls", "--out", folder)
     cli("generate", "umls", "--out", folder, "--types", "2i", "--pairs", 5, "--sampling", "classic", "--overwrite")
 
@@ -84,7 +93,7 @@ def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
     assert "graph.csv" in cli.error("audit", graph, "--out", tmp_path)
 
 
-def test_ask_and_explain(cli, model_file):
+def test_ask_and_explain(cli, model_file, model, umls):
     known = cli.json("ask", "umls", QUESTION)["answers"]
     answers = cli.json("ask", "umls", QUESTION, "--model", model_file, "--top", len(known) + 2)["answers"]
     assert answers[:-2] == known and [answer["known"] for answer in answers[-2:]] == [False, False]
@@ -92,7 +101,7 @@ def test_ask_and_explain(cli, model_file):
     assert "Predicted answers" in cli("ask", "umls", QUESTION, "--model", model_file)
     result = cli.json("explain", "umls", "--model", model_file, "--head", "virus", "--relation", "location_of")
     assert len(result["entities"]) == 8 and set(result["entities"][0]) == {"entity", "weight", "connected"}
-    assert 0 <= result["residual_ratio"] <= 1 and 0 < result["rationality"] < 1
+    assert result == asdict(explain(model, umls, "virus", "location_of"))
 
 
 @pytest.mark.parametrize(
@@ -109,9 +118,26 @@ def test_ask_and_explain(cli, model_file):
         (["evaluate", "kinships", "--model", "MODEL"], "the model is from another graph"),
         (["evaluate", "umls", "--model", "MODEL", "--solver", "cdq"], "unknown solver 'cdq'"),
         (["explain", "umls", "--model", "MODEL", "--head", "virus", "--relation", "cause"], "did you mean 'causes'"),
+        (["evaluate", "umls", "--model", "MODEL", "--tune", "--split", "val"], "cannot report on them"),
+        (["train", "umls", "--out", "MODEL", "--optimizer", "adamm"], "did you mean 'adam'"),
+        (["info", "umls", "--encoding", "latin-99"], "unknown --encoding"),
         (["ask", "umls", "SELECT ?x { ?x :causes ?x }"], "a cycle"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, message, cli, model_file):
     printed = cli.error(*(model_file if argument == "MODEL" else argument for argument in arguments))
     assert message in printed and printed.count("\n") == 1
+
+
+def test_a_model_with_nan_weights_gets_a_message(cli, model_file, tmp_path):
+    model = load_model(model_file)
+    model.node_emb.weight.data[3] = float("nan")
+    save_model(model, tmp_path / "m")
+    for question in ([], ["--head", "virus", "--relation", "location_of"]):
+        assert "NaN" in cli.error("explain", "umls", "--model", tmp_path / "m", *question)
+
+
+def test_answers_print_on_a_terminal_that_lacks_their_letters(tmp_path):
+    (tmp_path / "g.tsv").write_text("a\tr\tKöln\na\tr\t東京\n", encoding="utf-8")
+    result = CliRunner(charset="cp1252").invoke(main, ["ask", str(tmp_path / "g.tsv"), "SELECT ?x { :a :r ?x }"])
+    assert result.exit_code == 0 and "a -r-> Köln" in result.stdout and r"\u6771" in result.stdout

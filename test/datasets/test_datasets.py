@@ -36,6 +36,9 @@ def test_text_files_are_downloaded_once_and_checked(server, tmp_path, monkeypatc
     assert dataset.kg.to_frame().equals(read_graph(folder).to_frame())
     assert dataset[0].test_mask.tolist() == [False, False, True] and len(TripleIndex(dataset[0]).tails) == 2
     assert WN18RR(tmp_path / "set", url=f"{url}/gone").kg.entities == dataset.kg.entities
+    assert read_graph(dataset).to_frame().equals(dataset.kg.to_frame())
+    marked = WN18RR(tmp_path / "marked", url=url, pre_transform=lambda data: data.update({"mark": 7}))
+    assert marked[0].mark == 7 and marked.kg.entities == dataset.kg.entities
     with pytest.raises(InputError, match="cannot download .*/gone/train.txt"):
         WN18RR(tmp_path / "other", url=f"{url}/gone")
 
@@ -43,7 +46,7 @@ def test_text_files_are_downloaded_once_and_checked(server, tmp_path, monkeypatc
 def test_icews18_gets_its_names_from_the_id_files(server, tmp_path, monkeypatch):
     folder, url = server
     texts = {
-        "train": "0\t0\t1\t0\t0\n",
+        "train": "0    \t0  \t1\t0\t0\n",
         "valid": "1\t0\t0\t24\t0\n",
         "test": "1\t0\t1\t48\t0\n",
         "entity2id": 'A "x"\t0\nB\t1\n',
@@ -98,3 +101,16 @@ def test_real_files_in_raw_need_no_download(kind, arguments, source, sizes, data
         )
     kg = kind(tmp_path / "set", *arguments, url=server[1]).kg
     assert (kg.num_nodes, kg.num_relations, kg.train.num_edges) == sizes
+
+
+def test_a_failed_checksum_leaves_the_users_file(server, tmp_path):
+    folder, url = server
+    (folder / "KG_data.zip").write_text("theirs")
+    for kind, name in ((NELL995, "KG_data.zip"), (WN18RR, "train.txt")):
+        (raw := tmp_path / kind.__name__ / "raw").mkdir(parents=True)
+        (raw / name).write_text("a\tr\tb\n")
+        for other in ("valid.txt", "test.txt"):
+            (folder / other).write_text("b\tr\ta\n")
+        with pytest.raises(InputError, match="checksum"):
+            kind(raw.parent, url=f"{url}/KG_data.zip" if kind is NELL995 else url)
+        assert [(path.name, path.read_text()) for path in raw.iterdir()] == [(name, "a\tr\tb\n")]

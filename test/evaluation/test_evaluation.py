@@ -6,11 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import TableModel, answer_set, graph_of, links_of, random_case, random_links, rank
+from torch_geometric.nn import kge
 
 from torch_kgcr import (
     Entity,
     InputError,
     KnowledgeGraph,
+    as_scorer,
     evaluate_links,
     evaluate_queries,
     memory_budget,
@@ -18,8 +20,8 @@ from torch_kgcr import (
     sample_queries,
 )
 from torch_kgcr.evaluation import queries as query_evaluation
-from torch_kgcr.evaluation import tune_solver
-from torch_kgcr.nn import CQD, CQDHybrid, make_solver
+from torch_kgcr.nn import CQD, ComplEx, CQDHybrid, make_solver
+from torch_kgcr.training import tune_solver
 
 ONE_LINK = KnowledgeGraph(graph_of([], 9, 1), test=graph_of([(0, 0, 1)], 9, 1))
 
@@ -133,7 +135,10 @@ def test_tuning_reports_the_validation_mrr_of_what_it_returns(model, umls):
         assert evaluate_queries(
             make_solver(name, model, umls.train, **settings), queries, umls
         ).mean() == pytest.approx(mrr)
-        assert mrr >= evaluate_queries(make_solver(name, model, umls.train, beam=32), queries, umls).mean()
+        assert mrr > tune_solver(name, ComplEx(135, 46, 4), umls, queries, adapter_steps=0)[1] + 0.2
+    settings, mrr = tune_solver("cqd", model, umls, queries, grid={"beam": (32, 1, 2)}, normalization="sigmoid")
+    poor = evaluate_queries(CQD(model, beam=1, normalization="sigmoid"), queries, umls).mean()
+    assert settings == {"beam": 32} and mrr > poor + 0.05
     assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
     with pytest.raises(InputError, match="chosen on validation queries"):
         tune_solver("cqd", model, umls, sample_queries(umls, ["1p"], 5))
@@ -153,3 +158,45 @@ def test_a_data_with_edge_masks_serves_as_the_graph(model, umls):
         evaluate_links(table, umls.train)
     with pytest.raises(InputError, match="answers for the val split"):
         evaluate_queries(CQD(table), sample_queries(umls, ["1p"], 5, split="val"), umls, "test")
+
+
+MIRRORED = {"train": [("a", "r", "b"), ("c", "r", "d")], "test": [("b", "r", "a"), ("a", "r", "d")]}
+
+
+def test_metrics_come_with_and_without_the_links_that_a_mirror_gives_away():
+    kg, table = read_graph(MIRRORED), torch.zeros(4, 2, 4)
+    table[1, 0, 0] = table[0, 1, 1] = 1  # It knows the mirrored link, and ties the other with two rivals.
+    metrics = evaluate_links(TableModel(table), kg)
+    assert (metrics["mr"], metrics.mirrored, metrics.without_mirrors["mr"]) == (1.5, 1, 2)
+    assert "without the 1 links" in repr(metrics)
+    results = evaluate_queries(table[:2, 0], [Entity("a").follow("r"), Entity("b").follow("r")], kg)
+    assert [(row["mrr"], row["mrr_without_mirrors"]) for row in results.rows()] == [(0.75, 0.5)] * 3
+
+
+def test_tf32_and_autocast_are_off_while_ranking_and_come_back():
+    seen = []
+
+    class Watching(TableModel):
+        def score_tails(self, *rows):
+            seen.append((torch.get_float32_matmul_precision(), torch.is_autocast_enabled("cpu")))
+            return super().score_tails(*rows)
+
+    model = Watching(torch.zeros(9, 2, 9))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"):
+            evaluate_links(model, ONE_LINK)
+            evaluate_queries(CQD(model), [Entity(0).follow(0)], ONE_LINK)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert set(seen) == {("highest", False)}
+
+
+def test_a_checkpoint_does_not_serve_another_model_inside_as_scorer(umls, tmp_path, monkeypatch):
+    monkeypatch.setattr(query_evaluation, "CHECKPOINT_SECONDS", 0)
+    queries = sample_queries(umls, ["1p"], 20)
+    for _ in range(2):
+        solver = CQD(as_scorer(kge.DistMult(135, 46, 4)))
+        resumed = evaluate_queries(solver, queries, umls, checkpoint=tmp_path / "c")
+        assert torch.equal(resumed.ranks, evaluate_queries(solver, queries, umls).ranks)

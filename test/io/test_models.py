@@ -1,12 +1,28 @@
+import json
 import resource
+import shutil
 import signal
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
-from torch_kgcr import InputError, evaluate_links, load_model, read_graph, save_model, storage
-from torch_kgcr.nn import ComplEx
+from torch_kgcr import (
+    Entity,
+    InputError,
+    evaluate_links,
+    evaluate_queries,
+    load_model,
+    read_graph,
+    sample_queries,
+    save_model,
+    storage,
+    train,
+)
+from torch_kgcr.migrations import FORMAT_1_SETTINGS
+from torch_kgcr.nn import ComplEx, make_solver
+from torch_kgcr.training import Trainer
 
 
 def test_a_model_keeps_its_scores_record_and_calibration(model, model_file, umls):
@@ -61,3 +77,52 @@ def test_a_file_of_format_1_opens():
     assert model(*torch.tensor([[0], [1], [7]])).item() == 2 * 0.5 * 2
     assert (model.record.entities[7], model.record.links.shape, len(model.record.history)) == ("e7", (3, 14), 2)
     assert model.record.calibration["weight"].shape == (4, 12) and model.record.solvers == {"cqd": {"beam": 3}}
+
+
+FORMAT_1 = Path(__file__).with_name("format-1")
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("architecture", ["complex", "distmult", "cp", "transe", "rotate", "cible"])
+def test_format_1_gives_the_scores_that_it_gave_and_saves_again(architecture, tmp_path):
+    kg, old = read_graph(FORMAT_1 / "benchmark"), load_model(FORMAT_1 / f"{architecture}.safetensors")
+    save_model(old, tmp_path / "m")
+    for model in (old, load_model(tmp_path / "m")):
+        found = {
+            "scores": model.score_tails(torch.tensor([0, 3]), torch.tensor([1, 2])),
+            "solver": make_solver(None, model, kg.train)([Entity(0).follow(1)]),
+        }
+        torch.testing.assert_close(found, {name: torch.tensor(rows) for name, rows in EXPECTED[architecture].items()})
+
+
+def test_a_model_and_a_benchmark_of_format_1_serve_the_commands(cli):
+    folder, model = FORMAT_1 / "benchmark", FORMAT_1 / "complex.safetensors"
+    assert {row["type"] for row in cli.json("evaluate", folder, "--model", model)["rows"]} == {"1p", "2p"}
+    assert not cli.json("ask", folder, "SELECT ?x { :e0 :r1 ?x }", "--model", model)["answers"][-1]["known"]
+
+
+def test_a_checkpoint_of_format_1_resumes_to_what_it_would_have(tmp_path):
+    checkpoint = shutil.copy(FORMAT_1 / "n3.checkpoint", tmp_path)
+    settings = {"hidden_channels": 2, "batch_size": 10, "average": 0.3, "init_scale": 0.5, "epochs": 4}
+    with patch.object(Trainer, "epoch", autospec=True, side_effect=Trainer.epoch) as epoch:
+        model = train(read_graph(FORMAT_1 / "benchmark"), "n3", checkpoint=checkpoint, **settings)
+    assert epoch.call_count == 2
+    assert model.record.history == [pytest.approx(row, rel=1e-4) for row in EXPECTED["resumed"]]
+
+
+@pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "qto", "calibrated"])
+def test_a_solver_is_saved_with_its_settings_links_and_all_that_it_fitted(name, model, umls, tmp_path, cli):
+    settings = {"adapters": {"2p": torch.rand(2, 10)}} if name == "calibrated" else {}
+    solver = make_solver(name, model, umls.observed("test"), beam=3, t_norm="min", **settings)
+    queries = sample_queries(umls, ["2p", "2i"], 5)
+    save_model(solver, tmp_path / "m")
+    assert torch.equal(load_model(tmp_path / "m")(queries), solver(queries))
+    result = cli.json("evaluate", "umls", "--model", tmp_path / "m", "--types", "2p,2i", "--pairs", 5)
+    assert (result["solver"], result["rows"]) == (name, evaluate_queries(solver, queries, umls).rows())
+
+
+def test_a_run_on_a_large_graph_goes_on_with_the_batches_that_it_began_with(tmp_path):
+    kg, settings = read_graph(FORMAT_1 / "benchmark"), {"hidden_channels": 2, "alternatives": ()}
+    begun = train(kg, epochs=1, checkpoint=tmp_path / "c", **settings | FORMAT_1_SETTINGS)
+    resumed = train(kg, epochs=2, checkpoint=tmp_path / "c", **settings)
+    assert resumed.record.history[0] == begun.record.history[0] and resumed.record.recipe.batch_size == 500

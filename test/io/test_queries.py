@@ -3,12 +3,14 @@ import pickle
 import shutil
 
 import pytest
+import torch
 from oracles import answer_set, links_of
 
 from torch_kgcr import (
     Entity,
     InputError,
     KnowledgeGraph,
+    evaluate_queries,
     hardness,
     read_graph,
     read_queries,
@@ -140,3 +142,21 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(folder, written, um
     (folder / "notes.md").write_text("mine")
     with pytest.raises(InputError, match="holds more than a benchmark"):
         write_queries(folder, umls, written[1], overwrite=True)
+
+
+def test_queries_come_back_in_the_order_that_they_were_written_in(umls, tmp_path):
+    queries = sample_queries(umls, ["1p", "2p", "pni"], 10)
+    queries = queries[torch.randperm(len(queries))]
+    write_queries(tmp_path / "b", umls, queries)
+    assert list(read_queries(tmp_path / "b", umls)) == list(queries)
+
+
+def test_answer_files_only_say_which_hard_answers_are_ranked(tmp_path):
+    """The files call every other entity an easy answer, and list a known answer and a wrong one as hard."""
+    kg = read_graph({"train": [("a", "r", "b"), ("x", "r", "y")], "test": [("a", "r", "c")]})
+    query = kg.encode([Entity("a").follow("r")])
+    write_queries(tmp_path / "b", kg, query)
+    for name, answers in (("hard", {1, 2, 4}), ("easy", {0, 3})):
+        (tmp_path / f"b/test-{name}-answers.pkl").write_bytes(pickle.dumps({(0, (0,)): answers}))
+    results = evaluate_queries(torch.tensor([[9.0, 9, 9, 9, 1]]), read_queries(tmp_path / "b", kg), kg)
+    assert (results.ranks.tolist(), results.stale) == ([4], 2)

@@ -1,10 +1,14 @@
+from functools import partial
+
 import pytest
 import torch
 from oracles import graph_of
+from torch_geometric.data import Data
 from torch_geometric.nn import kge
 
 from torch_kgcr import InputError, as_scorer, evaluate_links, read_graph
-from torch_kgcr.nn import CIBLE, CP, ComplEx, DistMult, RotatE, TransE
+from torch_kgcr.graph import triples_of
+from torch_kgcr.nn import CIBLE, CP, N3, CompilE, ComplEx, DistMult, RotatE, TransE
 
 N, R = 5, 2
 HEAD, REL, TAIL = torch.cartesian_prod(torch.arange(N), torch.arange(2 * R), torch.arange(N)).T
@@ -90,3 +94,40 @@ def test_link_metrics_equal_pykeens():
 def test_an_unsuitable_model_is_refused():
     with pytest.raises(InputError, match="cannot score links with Linear"):
         as_scorer(torch.nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize("kind", [kge.ComplEx, kge.DistMult, partial(ComplEx, init_scale=1.0)])
+def test_compiled_and_bfloat16_models_score_and_regularise_as_plain_ones(kind, umls):
+    model, facts = kind(135, 46, 8), triples_of(umls.train)[:, :100]
+
+    def measure(model):
+        torch.manual_seed(0)
+        loss = CompilE(umls.train, 1.0)(model, *facts) + N3(0.1)(model, *facts)
+        loss.backward()
+        return loss.item(), evaluate_links(model, umls)["mr"]
+
+    plain = measure(model)
+    assert measure(torch.compile(model, backend="eager")) == plain
+    assert measure(model.bfloat16()) == pytest.approx(plain, rel=0.03)
+
+
+def test_dropout_is_off_inside_as_scorer(umls):
+    class Noisy(kge.DistMult):
+        def forward(self, *triples):
+            return torch.nn.functional.dropout(super().forward(*triples), 0.5, self.training)
+
+    model = Noisy(135, 46, 2)
+    assert evaluate_links(as_scorer(model), umls, max_links=50) == evaluate_links(model, umls, max_links=50)
+    assert model.training
+
+
+def test_rel_link_pred_data_serves_as_it_is(umls):
+    data = Data(edge_index=umls.full.edge_index.repeat(1, 2), num_nodes=135)
+    data.edge_type = torch.cat([umls.full.edge_type, umls.full.edge_type + 46])
+    for stem, part in (("train", umls.train), ("valid", umls.val), ("test", umls.test)):
+        data[f"{stem}_edge_index"], data[f"{stem}_edge_type"] = part.edge_index, part.edge_type
+    model, facts, found = kge.DistMult(135, 46, 16), triples_of(umls.train)[:, :50], []
+    for graph, train in ((data, data), (umls, umls.train)):
+        torch.manual_seed(0)
+        found.append((CompilE(train)(model, *facts).item(), evaluate_links(model, graph)))
+    assert found[0] == found[1]

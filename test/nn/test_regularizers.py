@@ -5,9 +5,11 @@ import torch
 from oracles import graph_of, random_links
 from torch_geometric.nn import kge
 
-from torch_kgcr import InputError, TripleIndex
+from torch_kgcr import InputError, TripleIndex, evaluate_links, read_graph
 from torch_kgcr.explain import composition_risk
+from torch_kgcr.graph import triples_of
 from torch_kgcr.nn import DURA, N3, CompilE, ComplEx, DistMult, TransE
+from torch_kgcr.nn.regularizers.n3 import cubed_norms
 from torch_kgcr.nn.regularizers.neighbors import SharedNeighbors
 from torch_kgcr.nn.regularizers.risk import relative_residual
 from torch_kgcr.nn.vectors import as_real
@@ -142,3 +144,49 @@ def test_bad_input_is_named():
         CompilE(data)(ComplEx(3, 1, 4), *triple)
     with pytest.raises(InputError, match="unknown CompilE mode 'hr-h'"):
         CompilE(data, modes="hr-h")
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_n3s_first_and_second_derivatives_are_right(dtype):
+    vectors = torch.randn(2, 3, dtype=dtype, requires_grad=True)
+    for function in (cubed_norms, lambda x: cubed_norms(x.conj())):
+        assert torch.autograd.gradcheck(function, vectors) and torch.autograd.gradgradcheck(function, vectors)
+
+
+def test_the_risks_gradient_is_right_and_a_second_is_refused():
+    vectors = torch.randn(3, 3, 6, dtype=torch.float64, requires_grad=True)
+    mask = torch.tensor([[True, True], [True, False], [False, False]])
+    assert torch.autograd.gradcheck(lambda x: relative_residual(x, mask)[0], vectors, atol=1e-4)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(relative_residual(vectors, mask)[0].sum(), vectors, create_graph=True)
+
+
+def test_the_gradient_shrinks_with_tiny_embeddings_and_the_value_does_not():
+    """The risk's own gradient grows as 1 / length, and the damping is length squared."""
+    links, found = [(head, 0, 0) for head in range(1, 5)], []
+    for scale in (1e-2, 1e-3):
+        torch.manual_seed(0)
+        model = ComplEx(5, 1, 8, init_scale=scale)
+        loss = CompilE(graph_of(links, 5, 1), 1.0)(model, *torch.tensor(links).T)
+        found.append((loss.item(), torch.autograd.grad(loss, model.node_emb.weight)[0].norm().item()))
+    assert found[1] == pytest.approx((found[0][0], found[0][1] / 10), rel=1e-3)
+
+
+def test_the_default_weight_sets_in_slowly_only_after_a_tiny_start():
+    links = [(head, 0, 0) for head in range(1, 5)]  # 8 epochs are 16 calls with these four facts.
+    graph, facts = graph_of(links, 5, 1), torch.tensor(links).T
+    for scale, shares in ((1.0, [1] * 20), (1e-3, [min(1, (call / 16) ** 2) for call in range(1, 21)])):
+        model, default = ComplEx(5, 1, 8, init_scale=scale), CompilE(graph)
+        full = CompilE(graph, 0.06)(model, *facts).item()
+        assert [default(model, *facts).item() / full for _ in shares] == pytest.approx(shares, rel=1e-3)
+
+
+def test_a_large_weight_does_not_flatten_embeddings_that_start_tiny():
+    kg = read_graph("kinships")
+    model, regularizer = ComplEx(kg.num_nodes, kg.num_relations, 32), CompilE(kg.train, 0.5, max_facts=32)
+    optimizer, facts = torch.optim.Adagrad(model.parameters(), lr=0.1), triples_of(kg.train)
+    for batch in facts[:, torch.randint(facts.shape[1], (150, 200))].unbind(1):
+        optimizer.zero_grad()
+        (model.loss(*batch) + N3(0.01)(model, *batch) + regularizer(model, *batch)).backward()
+        optimizer.step()
+    assert evaluate_links(model, kg, "val")["mrr"] > 0.55  # Without the damping it is 0.13.

@@ -69,3 +69,9 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(report, tmp_path):
     (tmp_path / "audit.tex").write_text("mine")
     with pytest.raises(InputError, match="holds audit.tex"):
         write_report(tmp_path, report)
+
+
+def test_a_matrix_keeps_its_row_labels(report):
+    matrix = report.solvers["cqd"].matrix()
+    assert [line.split(" & ")[0] for line in to_latex(matrix).splitlines() if " & " in line] == ["type", "2p", "pi"]
+    assert to_csv(matrix).startswith("type,1p,")

@@ -56,13 +56,13 @@ class KnowledgeGraphDataset(InMemoryDataset):
         return ["data.pt", "names.json"]
 
     def read(self) -> KnowledgeGraph:
-        """The graph in the raw files."""
+        """Returns the graph in the raw files."""
         raise NotImplementedError
 
     def process(self) -> None:
         kg = self.read()
         data = kg.full
-        split = torch.repeat_interleave(torch.tensor([kg.split(name).num_edges for name in SPLITS]))
+        split = torch.repeat_interleave(data.edge_type.new_tensor([kg.split(name).num_edges for name in SPLITS]))
         for i, name in enumerate(SPLITS):
             data[f"{name}_mask"] = split == i
         with atomic(self.processed_paths[0]) as scratch:
@@ -71,7 +71,16 @@ class KnowledgeGraphDataset(InMemoryDataset):
             scratch.write_text(json.dumps([kg.entities.names, kg.relations.names]))
 
     def fetch(self, url: str, name: str, checksum: str | None) -> Path:
-        """Downloads a file into ``raw/``, whole or not at all. A file that is there already is never replaced."""
+        """Downloads a file into ``raw/``, whole or not at all. A file that is there already is never replaced.
+
+        Args:
+            url: Its address.
+            name: Its name in ``raw/``.
+            checksum: Its expected checksum, as ``"sha256:…"``, if it has one.
+
+        Returns:
+            Its path.
+        """
         import pooch
 
         if (path := Path(self.raw_dir, name)).exists():

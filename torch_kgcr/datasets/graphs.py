@@ -55,21 +55,29 @@ class _TextDataset(KnowledgeGraphDataset):
 
 
 class FB15k237(_TextDataset):
-    """FB15k-237 (Toutanova and Chen 2015): 14,541 entities, 237 relations."""
+    """FB15k-237 (`Toutanova and Chen 2015 <https://aclanthology.org/W15-4007>`_): 14,541 entities, 237 relations.
+
+    See :class:`KnowledgeGraphDataset` for the arguments.
+    """
 
     url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/FB15k-237"
     sha256 = "be0cfc83456019db8ac9876b464ce43f9b67704fa255c0f7d4743bb9c0eaae80"
 
 
 class WN18RR(_TextDataset):
-    """WN18RR (Dettmers et al. 2018): 40,943 entities, 11 relations."""
+    """WN18RR (`Dettmers et al. 2018 <https://arxiv.org/abs/1707.01476>`_): 40,943 entities, 11 relations.
+
+    See :class:`KnowledgeGraphDataset` for the arguments.
+    """
 
     url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/WN18RR/original"
     sha256 = "f8b4d6ebe45b28dd0792ab4145473d3174d2076e1af7d92f06360585a16a5e90"
 
 
 class RNNLogic(_TextDataset):
-    """The splits of Qu et al. (2021), with 30% of the links in train.
+    """The splits of `Qu et al. (2021) <https://arxiv.org/abs/2010.04029>`_, with 30% of the links in train.
+
+    See :class:`KnowledgeGraphDataset` for the other arguments.
 
     Args:
         name: ``"umls"`` or ``"kinship"``.
@@ -89,7 +97,9 @@ class RNNLogic(_TextDataset):
 
 
 class ICEWS18(_TextDataset):
-    """ICEWS18 (Boschee et al. 2015; Jin et al. 2020), without its times: 23,033 entities, 256 relations.
+    """ICEWS18 (Boschee et al. 2015; `Jin et al. 2020 <https://arxiv.org/abs/1904.05530>`_), without its times.
+
+    It has 23,033 entities and 256 relations. See :class:`KnowledgeGraphDataset` for the other arguments.
 
     Args:
         temporal: Whether to split it anew by time, which gives the graph of ICEWS18+H.

@@ -57,12 +57,14 @@ class _ArchiveDataset(KnowledgeGraphDataset):
         return betae.read_graph(self.folder)
 
     def queries(self, split: str = "test") -> QuerySet:
-        """The published queries of a split, with their answers."""
+        """Returns the published queries of ``split``, with their answers."""
         return read_queries(self.folder, self.kg, split)
 
 
 class BetaE(_ArchiveDataset):
-    """The query benchmarks of Ren and Leskovec (2020).
+    """The query benchmarks of `Ren and Leskovec (2020) <https://arxiv.org/abs/2010.11465>`_.
+
+    See :class:`KnowledgeGraphDataset` for the other arguments.
 
     Args:
         name: ``"FB15k"``, ``"FB15k-237"`` or ``"NELL"``.
@@ -74,14 +76,19 @@ class BetaE(_ArchiveDataset):
 
 
 class NELL995(BetaE):
-    """NELL995 (Xiong et al. 2017) in the split of Ren, Hu and Leskovec (2020): 63,361 entities, 200 relations."""
+    """NELL995 (Xiong et al. 2017) in the split of `Ren, Hu and Leskovec (2020) <https://arxiv.org/abs/2002.05969>`_.
+
+    It has 63,361 entities and 200 relations. See :class:`KnowledgeGraphDataset` for the arguments.
+    """
 
     def __init__(self, root: str | Path, **options: Any) -> None:
         super().__init__(root, "NELL", **options)
 
 
 class PlusH(_ArchiveDataset):
-    """The balanced benchmarks of Gregucci et al. (2025).
+    """The +H benchmarks of `Gregucci et al. 2025 <https://arxiv.org/abs/2410.12537>`_.
+
+    See :class:`KnowledgeGraphDataset` for the other arguments.
 
     Args:
         name: ``"FB15k-237+H"``, ``"NELL995+H"`` or ``"ICEWS18+H"``.

@@ -32,6 +32,7 @@ class QueryResults:
     Attributes:
         audit: The pairs and their labels.
         ranks: The rank of each pair.
+        seed: The random seed of the bootstrap.
         mirrored: For each pair, whether mirrors of observed links give all that it misses. It is ``None`` if the split
             has no such link: see :meth:`KnowledgeGraph.mirrored`. Otherwise rows have an ``mrr_without_mirrors``.
         stale: How many of the listed answers were not ranked, since they are not hard on this graph.

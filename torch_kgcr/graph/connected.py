@@ -9,7 +9,9 @@ from torch_kgcr.graph.sparse import expand, offsets, unrolled
 
 
 def connected(data: Data, head_index: Tensor, *, num_relations: int | None = None) -> Tensor:
-    r"""The entities that share a tail with each head, under any relations (Cui and Zhang 2024, Eq. 23).
+    r"""The entities that share a tail with each head, under any relations.
+
+    It is Eq. 23 of `Cui and Zhang (2024) <https://doi.org/10.1609/aaai.v38i8.28675>`_:
 
     .. math:: \{h_i \ne h \mid \exists r_1, r_2, t: (h, r_1, t) \in G \land (h_i, r_2, t) \in G\}
 
@@ -20,6 +22,11 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
 
     Returns:
         ``[2, M]``, sorted: a position in ``head_index``, and an entity connected to that head.
+
+    Example:
+        >>> data = Data(edge_index=torch.tensor([[0, 1], [2, 2]]), edge_type=torch.tensor([0, 1]), num_nodes=3)
+        >>> connected(data, torch.tensor([0])).tolist()
+        [[0], [1]]
     """
     head, _, tail = triples_of(data)
     size, _ = sizes_of(data, num_relations=num_relations)

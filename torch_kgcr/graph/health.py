@@ -8,9 +8,14 @@ from torch_kgcr.graph.sparse import find
 
 
 def graph_health(kg: KnowledgeGraph) -> dict[str, int]:
-    """Counts of the rows that were dropped, and of held-out links that are too hard or too easy to mean much.
+    """Counts what in a graph would mislead an experiment.
 
-    A link's *reverse* joins the same two entities the other way round, under any relation.
+    Args:
+        kg: The graph.
+
+    Returns:
+        The rows that were dropped, by reason; the held-out entities that train lacks; and the held-out links whose two
+        entities train joins the other way round, under any relation.
     """
     head, _, tail = triples_of(kg.train)
     held_head, _, held_tail = torch.cat([triples_of(kg.val), triples_of(kg.test)], dim=1)

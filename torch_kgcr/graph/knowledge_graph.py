@@ -58,6 +58,12 @@ class KnowledgeGraph:
         dropped: The number of input rows left out, by reason.
         notes: What else reading the graph left out, in sentences.
         source: The file or folder that it was read from, if any.
+
+    Example:
+        >>> edges = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), edge_type=torch.tensor([0, 0]), num_nodes=3)
+        >>> kg = KnowledgeGraph(edges, entities=["a", "b", "c"], relations=["next"])
+        >>> kg.to_frame().to_numpy().tolist()
+        [['a', 'next', 'b', 'train'], ['b', 'next', 'c', 'train']]
     """
 
     def __init__(
@@ -97,13 +103,30 @@ class KnowledgeGraph:
     def from_triples(
         cls, splits: Iterable[Tensor], entities: Iterable[str], relations: Iterable[str]
     ) -> KnowledgeGraph:
-        """The graph whose splits are these ``[3, E]`` tensors of head, relation and tail."""
+        """A graph from tensors.
+
+        Args:
+            splits: The ``[3, E]`` heads, relations and tails of train, validation and test.
+            entities: The names of the entity ids.
+            relations: The names of the relation ids.
+
+        Returns:
+            The graph.
+        """
         train, val, test = (to_data(triples, 0, 0) for triples in splits)
         return cls(train, val, test, entities, relations)
 
     @classmethod
     def of(cls, graph: KnowledgeGraph | Data, num_relations: int | None = None) -> KnowledgeGraph:
-        """A knowledge graph as it is, or that of a ``Data`` with edge masks. A model may know its relations."""
+        """A knowledge graph from either kind of argument.
+
+        Args:
+            graph: A knowledge graph, or a ``Data`` that holds its own splits.
+            num_relations: The number of relations, if the ``Data`` does not have it.
+
+        Returns:
+            The graph itself, or that of the ``Data``.
+        """
         if isinstance(graph, KnowledgeGraph):
             return graph
         kg = cls(graph, num_relations=getattr(graph, "num_relations", num_relations))
@@ -130,15 +153,15 @@ class KnowledgeGraph:
         return self.train.edge_index.device
 
     def split(self, split: str) -> Data:
-        """The links of ``"train"``, ``"val"`` or ``"test"``."""
+        """Returns the links of ``split``: ``"train"``, ``"val"`` or ``"test"``."""
         return getattr(self, split_name(split))
 
     def observed(self, split: str = "test") -> Data:
-        """The links that are known when ``split`` is predicted: those of the splits before it."""
+        """Returns the links that are known when ``split`` is predicted: those of the splits before it."""
         return self._merged(SPLITS[: SPLITS.index(split_name(split))])
 
     def index(self, split: str = "test") -> TripleIndex:
-        """The index of the observed links, with those of ``split`` marked as held out."""
+        """Returns the index of the observed links, with those of ``split`` marked as held out."""
         return TripleIndex(self.observed(split), self.split(split))
 
     def mirrored(self, split: str = "test", train_only: bool = False) -> Tensor:
@@ -169,26 +192,35 @@ class KnowledgeGraph:
         return self._data(torch.cat([empty, *(triples_of(self.split(split)) for split in splits)], dim=1))
 
     def encode(self, queries: Query | Iterable[Query]) -> QuerySet:
-        """Queries by name, as tensors of ids."""
+        """Returns ``queries``, which are trees by name, as a :class:`QuerySet` of ids on the graph's device."""
         if isinstance(queries, QuerySet):
             return queries.to(self.device)
         return QuerySet.of(map(self.to_ids, [queries] if isinstance(queries, Query | str) else queries)).to(self.device)
 
     def to_ids(self, query: Query) -> Query:
-        """A query by name, with ids."""
+        """Returns ``query``, which is by name, with ids."""
         check_query(query)
         return query.rename(self.entities.index, lambda name: (self.relations.index(name), False))
 
     def decode(self, query: Query) -> Query:
-        """A query by id, with names."""
+        """Returns ``query``, which is by id, with names."""
         return query.rename(lambda i: self.entities.term(int(i)), lambda i: (self.relations[int(i)], False))
 
     def to(self, device: torch.device | str) -> KnowledgeGraph:
-        """A copy on ``device``. This graph stays where it is."""
+        """Returns a copy on ``device``. This graph stays where it is."""
         return self.with_splits([triples_of(self.split(split)).to(device) for split in SPLITS])
 
     def renumber(self, entities: Vocabulary, relations: Vocabulary, drop: bool = False) -> KnowledgeGraph:
-        """The same links under the ids of other vocabularies. ``drop`` leaves out those with a name that they lack."""
+        """The same links under other ids.
+
+        Args:
+            entities: The new vocabulary of entities.
+            relations: The new vocabulary of relations.
+            drop: Whether to leave out links with a name that those lack. Otherwise such a name is an error.
+
+        Returns:
+            A new graph, or this one if its ids are those already.
+        """
         if (entities, relations) == (self.entities, self.relations):
             return self
         entity, relation = (
@@ -202,19 +234,19 @@ class KnowledgeGraph:
         return graph.with_splits(triples[:, (triples >= 0).all(0)] for triples in splits)
 
     def sort_names(self) -> KnowledgeGraph:
-        """The same links with entities and relations numbered in the order of their names, as PyKEEN numbers them."""
+        """Returns the same links with the names numbered in sorted order, as PyKEEN numbers them."""
         entities = Vocabulary(sorted(self.entities), "entity", self.entities.strings)
         return self.renumber(entities, Vocabulary(sorted(self.relations), "relation"))
 
     def with_splits(self, splits: Iterable[Tensor]) -> KnowledgeGraph:
-        """A copy with these ``[3, E]`` splits, which are trusted to be distinct links of this vocabulary."""
+        """Returns a copy with these ``[3, E]`` ``splits``, which must be distinct links of this vocabulary."""
         graph = copy(self)
         graph.dropped, graph.notes = dict(self.dropped), list(self.notes)
         graph.train, graph.val, graph.test = map(graph._data, splits)
         return graph
 
     def check_held_out(self, trained_on: Tensor) -> None:
-        """Refuses held-out links that are among the ``[3, E]`` triples that a model was trained on."""
+        """Refuses a model whose ``[3, E]`` training triples, ``trained_on``, include a held-out link."""
         held_out = triples_of(self._merged(SPLITS[1:]))
         both = torch.cat([trained_on.to(held_out), held_out], dim=1)
         fresh = first_occurrences(triple_keys(both, self.num_nodes, self.num_relations))[trained_on.shape[1] :]
@@ -225,7 +257,7 @@ class KnowledgeGraph:
             )
 
     def to_frame(self) -> pd.DataFrame:
-        """One row a link, by name: ``head``, ``relation``, ``tail`` and ``split``."""
+        """Returns a table with one row for each link, by name: ``head``, ``relation``, ``tail`` and ``split``."""
         import pandas as pd
 
         entities, relations = pd.Index(self.entities.names), pd.Index(self.relations.names)
@@ -236,7 +268,7 @@ class KnowledgeGraph:
         )
 
     def to_networkx(self) -> nx.MultiDiGraph:
-        """The graph by name, with ``relation`` and ``split`` on each edge."""
+        """Returns the graph by name, with ``relation`` and ``split`` on each edge."""
         import networkx as nx
 
         return nx.from_pandas_edgelist(self.to_frame(), "head", "tail", True, nx.MultiDiGraph)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ class QueryBatch:
         return shape_name(self.shape)
 
     def rel_type(self, num_relations: int) -> Tensor:
-        """``[B, L]`` relations, with inverses at ``r + num_relations``."""
+        """Returns the ``[B, L]`` relations of the hops, with inverses at ``r + num_relations``."""
         return self.relations + num_relations * self.inverse
 
     def trees(self) -> Iterator[Query]:
@@ -87,7 +88,7 @@ class QuerySet:
     Args:
         batches: Batches whose positions together cover ``range(len(self))``.
         hard: ``[2, M]`` query positions and entities: the answers to evaluate. If ``None``, all hard answers.
-        easy: Likewise, the other true answers, which ranking skips. If ``None``, they are computed when needed.
+        easy: Likewise, the other true answers that a file lists. Ranking takes those from the graph instead.
         split: The split whose links these queries miss.
         shortfall: For a sampled set, the pairs that each ``(type, stratum)`` came short by.
     """
@@ -113,7 +114,7 @@ class QuerySet:
 
     @classmethod
     def of(cls, queries: Queries) -> QuerySet:
-        """The set of these queries by id. For names, use :meth:`KnowledgeGraph.encode`."""
+        """Returns the set of ``queries``, which are by id. For names, use :meth:`KnowledgeGraph.encode`."""
         if isinstance(queries, QuerySet):
             return queries
         rows = defaultdict(list)
@@ -126,7 +127,7 @@ class QuerySet:
             rows[spelling, len(anchors)].append(row)
         batches = []
         for (spelling, width), table in rows.items():
-            position_, anchors_, hops_ = torch.tensor(table, dtype=torch.long).tensor_split([1, 1 + width], dim=1)
+            position_, anchors_, hops_ = torch.tensor(table, device="cpu").tensor_split([1, 1 + width], dim=1)
             batches.append(
                 QueryBatch(parse_shape(spelling), anchors_, hops_[:, ::2], hops_[:, 1::2] > 0, position_[:, 0])
             )
@@ -134,8 +135,8 @@ class QuerySet:
 
     @classmethod
     def cat(cls, sets: Sequence[QuerySet]) -> QuerySet:
-        """Sets end to end. Answers are kept if every set has them."""
-        starts = torch.tensor([0, *map(len, sets)]).cumsum(0).tolist()
+        """Returns ``sets`` joined end to end. Answers are kept if every set has them."""
+        starts = list(accumulate(map(len, sets), initial=0))
         shifted = list(zip(sets, starts, strict=False))
 
         def joined(name: str) -> Tensor | None:
@@ -154,7 +155,7 @@ class QuerySet:
         return [batch.type for batch in self.batches]
 
     def select(self, types: Iterable[str]) -> QuerySet:
-        """The queries of these types."""
+        """Returns the set of the queries of these ``types``, in their order here."""
         positions = {batch.type: batch.position for batch in self.batches}
         names = dict.fromkeys(shape_name(parse_shape(name)) for name in types)
         if not names:
@@ -164,7 +165,7 @@ class QuerySet:
         return self[torch.cat([positions[name] for name in names]).sort().values]
 
     def check(self, num_nodes: int, num_relations: int) -> QuerySet:
-        """This set, unless it has an id outside the graph."""
+        """Returns this set, unless it has an id outside ``num_nodes`` entities and ``num_relations`` relations."""
         for batch in self.batches:
             check_ids(batch.anchors, num_nodes, f"in a {batch.type} query, entity")
             check_ids(batch.relations, num_relations, f"in a {batch.type} query, relation")
@@ -174,7 +175,7 @@ class QuerySet:
         return self
 
     def to(self, device: torch.device | str) -> QuerySet:
-        """A copy on ``device``."""
+        """Returns a copy on ``device``."""
         moved = QuerySet([batch.to(device) for batch in self.batches], split=self.split, shortfall=self.shortfall)
         moved.hard, moved.easy = (None if pairs is None else pairs.to(device) for pairs in (self.hard, self.easy))
         return moved

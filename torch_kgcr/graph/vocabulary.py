@@ -30,9 +30,13 @@ class Vocabulary:
         return ids
 
     def index(self, name: str | int) -> int:
-        """The id of a name. An integer is an id already, and is only checked.
+        """The id of a name.
 
-        An IRI also goes by its last part, where only one has that.
+        Args:
+            name: The name. An IRI also goes by its last part, where only one has that. An integer is only checked.
+
+        Returns:
+            The id. For an unknown name, the error suggests the nearest ones.
         """
         if not isinstance(name, str):
             if not 0 <= index(name) < len(self):
@@ -53,14 +57,14 @@ class Vocabulary:
         return self._ids[matches[0]]
 
     def ids_of(self, names: Iterable[str], absent: int | None = None) -> list[int]:
-        """The ids of names exactly as they are written. One that is not here is ``absent``, or else an error."""
+        """Returns the ids of ``names`` exactly as they are written. An unknown one is ``absent``, or else an error."""
         try:
             return [self._ids[name] if absent is None else self._ids.get(name, absent) for name in names]
         except KeyError as error:
             raise InputError(f"unknown {self.kind} {error.args[0]!r}") from None
 
     def term(self, id_: int) -> str:
-        """The name of an id for a query, in which an RDF graph's strings are printed as strings."""
+        """Returns the name of ``id_`` for a query, in which an RDF graph's strings are printed as strings."""
         name = self[id_]
         if self.strings is None or name in self.strings:
             return name if self.strings is None else String(name)

@@ -1,5 +1,6 @@
 """BetaE folders: a graph by id, its names, and queries with their answers."""
 
+import io
 import re
 from collections.abc import Sequence
 from itertools import chain
@@ -64,7 +65,7 @@ def read_graph(folder: File) -> KnowledgeGraph:
     if not has_graph(folder):
         raise InputError(f"{folder} has no train.txt")
     files = [_locate(folder, f"{stem}.txt") for stem in STEMS.values()]
-    rows = [torch.empty(3, 0, dtype=torch.long) if path is None else _read_ids(path) for path in files]
+    rows = [_read_ids(path) for path in files]
     entities, relations = read_names(folder)
     stats = dict(re.findall(r"(\w+):\s*(\d+)", read_text(path))) if (path := _locate(folder, "stats.txt")) else {}
     every = torch.cat(rows, dim=1)
@@ -80,10 +81,10 @@ def read_graph(folder: File) -> KnowledgeGraph:
     return KnowledgeGraph.from_triples(splits, entities, relations)
 
 
-def _read_ids(path: File) -> Tensor:
-    with as_text(path) as stream:
-        if not stream.read(1000).strip():
-            return torch.empty(3, 0, dtype=torch.long)
+def _read_ids(path: File | None) -> Tensor:
+    with io.StringIO() if path is None else as_text(path) as stream:
+        if path is None or not stream.read(1000).strip():
+            return torch.empty(3, 0, dtype=torch.long, device="cpu")
     columns = []
     for _, column in read_links(read_cells(path, Format(header=0)), Format()).items():
         valid = np.asarray(column.cat.categories.str.fullmatch(r"\s*-?\d{1,18}\s*"))
@@ -145,7 +146,7 @@ def answer_pairs(answers: dict[Any, Any], keys: Sequence[Any], path: File, requi
         raise InputError(f"{path} has no answers for the query {absent[0]}")
     try:
         sets = [answers.get(key, ()) for key in keys]
-        count = torch.tensor(list(map(len, sets)), dtype=torch.long)
+        count = torch.tensor(list(map(len, sets)), dtype=torch.long, device="cpu")
         entity = torch.from_numpy(np.fromiter(chain.from_iterable(sets), np.int64, int(count.sum())))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} does not map queries to sets of ids") from error

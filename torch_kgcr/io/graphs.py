@@ -144,7 +144,7 @@ def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph
     found = dict(zip(parts, triples, strict=True))
     for name, table in zip(parts, tables, strict=True):
         if "split" in table and len(parts) == 1:
-            found = {split: triples[0][:, torch.tensor((table["split"] == split).to_numpy())] for split in SPLITS}
+            found = {split: triples[0][:, torch.from_numpy(table["split"].to_numpy() == split)] for split in SPLITS}
         elif "split" in table and (table["split"] != name).any():
             raise InputError(
                 f"{table.attrs['source']} is the {name} file, but its column {table.attrs['split']!r} puts some rows "

@@ -46,7 +46,10 @@ def read_queries(
         if own != (kg.entities, kg.relations):
             queries = _renumbered(
                 queries,
-                *(torch.tensor(new.ids_of(old)) for new, old in zip((kg.entities, kg.relations), own, strict=True)),
+                *(
+                    torch.tensor(new.ids_of(old), device="cpu")
+                    for new, old in zip((kg.entities, kg.relations), own, strict=True)
+                ),
             )
     except InputError as error:
         raise InputError(f"{path} does not fit the graph: {error}") from None

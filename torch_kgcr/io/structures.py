@@ -33,7 +33,7 @@ def to_batch(structure: Any, queries: Sequence[Any]) -> QueryBatch:
     """The queries of one structure as tensors, in order."""
     try:
         letters = [column[0] for column in _columns([structure])]
-        table = torch.tensor(list(_columns(queries)), dtype=torch.long).T
+        table = torch.tensor(list(_columns(queries)), dtype=torch.long, device="cpu").T
         tree = _tree(structure, count())
         sound = table.shape[1] == len(letters) and all(
             (table[:, i] == _MARKS[x]).all() for i, x in enumerate(letters) if x in _MARKS
@@ -54,7 +54,7 @@ def to_batch(structure: Any, queries: Sequence[Any]) -> QueryBatch:
         table[:, list(map(int, anchors))],
         relations // 2,
         relations % 2 == 1,
-        torch.arange(len(table)),
+        torch.arange(len(table), device="cpu"),
     )
 
 

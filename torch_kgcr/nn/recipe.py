@@ -84,13 +84,18 @@ class LossSettings:
         dura: The weight of :class:`~torch_kgcr.nn.DURA`.
         relation_weight: The weight of predicting each fact's relation as well
             (`Chen et al. 2021 <https://arxiv.org/abs/2110.02834>`_).
+        relation_facts: The facts of a step that this term is estimated from. With ``None``, all.
         frequency_weight: From 0 to 1, how far a fact is weighted by the frequency of its tail.
     """
 
     n3: float = 0.0
     dura: float = 0.0
     relation_weight: float = 0.0
+    relation_facts: int | None = None
     frequency_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(relation_facts=self.relation_facts)
 
 
 @dataclass(frozen=True)

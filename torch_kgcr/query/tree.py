@@ -22,7 +22,7 @@ class Query:
     __slots__ = ()
 
     def follow(self, relation: Name, inverse: bool = False) -> Query:
-        """The tails of ``relation`` from these entities or, with ``inverse``, its heads."""
+        """Returns the query for the tails of ``relation`` from these entities or, with ``inverse``, for its heads."""
         return Projection(self, relation, inverse)
 
     def __and__(self, other: Query) -> Query:
@@ -40,14 +40,22 @@ class Query:
         return ()
 
     def nodes(self) -> Iterator[Query]:
-        """Every node, parents first."""
+        """Yields every node, parents first."""
         stack = [self]
         while stack:
             yield (node := stack.pop())
             stack.extend(reversed(node.children))
 
     def rename(self, entity: Callable[[Name], Name], relation: Callable[[Name], tuple[Name, bool]]) -> Query:
-        """This tree with other names. ``relation`` also tells whether to turn the hop around."""
+        """This tree with other names.
+
+        Args:
+            entity: Maps the name of an anchor to its new one.
+            relation: Maps the name of a relation to its new one, and to whether the hop is turned around.
+
+        Returns:
+            A new tree.
+        """
         match self:
             case Entity(name):
                 return Entity(entity(name))
@@ -64,7 +72,16 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Entity(Query):
-    """An anchor: one entity."""
+    """An anchor: one entity. Queries are built from anchors with :meth:`~Query.follow`, ``&``, ``|`` and ``~``.
+
+    Args:
+        name: The entity's name, or its id.
+
+    Example:
+        >>> query = Entity("virus").follow("causes") & ~Entity("bacterium").follow("causes")
+        >>> len(list(query.nodes()))
+        6
+    """
 
     name: Name
 

@@ -11,9 +11,14 @@ if TYPE_CHECKING:
 
 
 def to_networkx(query: Query) -> nx.DiGraph:
-    """The tree, with edges from the anchors towards the root, node 0.
+    """A query as a graph.
 
-    Each node has its class's name as ``kind``. An anchor has an ``entity``, and a hop a ``relation`` and ``inverse``.
+    Args:
+        query: The query.
+
+    Returns:
+        Its tree, with edges from the anchors towards the root, node 0. Each node has its class's name as ``kind``.
+        An anchor has an ``entity``, and a hop a ``relation`` and ``inverse``.
     """
     import networkx as nx
 

@@ -16,7 +16,14 @@ _AXES = {"factorization": "weight α", "distance": "distance α (lower is closer
 
 
 def plot_composition(compositions: Composition | Mapping[str, Composition]) -> Figure:
-    """Figure 1: the entities that each model composes a head from."""
+    """Draws the entities that each model composes a head from: Figure 1 of Cui and Zhang (2024).
+
+    Args:
+        compositions: What :func:`~torch_kgcr.explain.explain` returned, or one such for each model's name.
+
+    Returns:
+        A matplotlib figure.
+    """
     named = {"": compositions} if isinstance(compositions, Composition) else compositions
     columns, first = min(2, len(named)), next(iter(named.values()))
     names = [row["entity"] for composition in named.values() for row in composition.entities]
@@ -39,7 +46,14 @@ def plot_composition(compositions: Composition | Mapping[str, Composition]) -> F
 
 
 def plot_risk(analyses: Mapping[str, CompositeAnalysis]) -> Figure:
-    """Figure 3: how reciprocal rank goes with composition risk, beside how it goes with the head's frequency."""
+    """Draws how reciprocal rank goes with composition risk and with the head's frequency: the paper's Figure 3.
+
+    Args:
+        analyses: What :func:`~torch_kgcr.explain.analyze` returned, for each model's name.
+
+    Returns:
+        A matplotlib figure.
+    """
     figure, (bars, lines) = new_figure(8.5, 4, columns=2)
     x, summaries = np.arange(len(analyses)), [analysis.summary() for analysis in analyses.values()]
     for shift, key, name, color in (
@@ -64,7 +78,14 @@ def plot_risk(analyses: Mapping[str, CompositeAnalysis]) -> Figure:
 
 
 def plot_residuals(analyses: Mapping[str, CompositeAnalysis]) -> Figure:
-    """Figure 4: each model's mean residual ratio."""
+    """Draws each model's mean residual ratio: the paper's Figure 4.
+
+    Args:
+        analyses: What :func:`~torch_kgcr.explain.analyze` returned, for each model's name.
+
+    Returns:
+        A matplotlib figure.
+    """
     figure, (ax,) = new_figure(6, 0.9 + 0.35 * len(analyses))
     bars = ax.barh(
         range(len(analyses)), [float(analysis.residual_ratio.mean()) for analysis in analyses.values()], color=COLORS[0]

@@ -15,7 +15,7 @@ from torch_kgcr.symbolic.residual import NOT_STRATA
 
 
 def plot_training(history: Sequence[Mapping[str, float]]) -> Figure:
-    """The loss and the validation MRR of each epoch, from a model's ``record.history``."""
+    """Returns a figure of the loss and the validation MRR of each epoch in a model's ``record.history``."""
     figure, axes = new_figure(8, 2.8, columns=2)
     epochs = [row["epoch"] for row in history]
     for ax, key, title in zip(axes, ("loss", "val_mrr"), ("Training loss", "Validation MRR"), strict=True):
@@ -29,7 +29,7 @@ def plot_training(history: Sequence[Mapping[str, float]]) -> Figure:
 
 
 def plot_hardness(audit: Audit) -> Figure:
-    """For each query type, the shares of its hard answers by the links that their easiest tree lacks."""
+    """Returns a figure of each type's hard answers in ``audit``, by the links that their easiest tree lacks."""
     shares: dict[int, dict[str, float]] = {}
     for batch, groups in audit.groups():
         total = sum(map(len, groups.values()))
@@ -56,7 +56,7 @@ def plot_hardness(audit: Audit) -> Figure:
 
 
 def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
-    """For each query type, the MRR of each solver by what the pairs reduce to, with 95% intervals."""
+    """Returns a figure of the MRR by type and stratum, with 95% intervals, of ``results`` by solver name."""
     frames = {
         name: result.to_frame().query("reduces_to not in ('all', 'balanced')") for name, result in results.items()
     }

@@ -70,14 +70,14 @@ class Audit:
         return where
 
     def groups(self) -> Iterator[tuple[QueryBatch, dict[Residual, Tensor]]]:
-        """Each type's batch, with the positions of its pairs under each label."""
+        """Yields the batch of each type, with the positions of its pairs under each label."""
         for i, batch in enumerate(self.queries.batches):
             pairs = (self._row[0, self.query] == i).nonzero()[:, 0]
             label = self.label[pairs]
             yield batch, {self.residuals[value]: pairs[label == value] for value in label.unique().tolist()}
 
     def rows(self) -> list[dict[str, Any]]:
-        """The ``pairs`` of each ``type``, ``reduces_to`` and ``missing_links``, with their ``share`` of the type."""
+        """Returns the ``pairs`` of each ``type``, ``reduces_to`` and ``missing_links``, and their ``share``."""
         rows = []
         for batch, groups in self.groups():
             total = sum(map(len, groups.values()))
@@ -91,7 +91,7 @@ class Audit:
         return rows
 
     def summary(self) -> list[dict[str, Any]]:
-        """For each type, its ``trivial`` pairs, and its hard ``pairs`` as ``partial``, ``full`` and ``no_tree``."""
+        """Returns each type's ``trivial`` pairs, and its hard ``pairs`` as ``partial``, ``full`` and ``no_tree``."""
         rows = []
         for batch, groups in self.groups():
             counts = {"partial": 0, "full": 0, "no_tree": len(groups.get(NO_TREE, ()))}
@@ -103,7 +103,7 @@ class Audit:
         return rows
 
     def concentration(self, kg: KnowledgeGraph) -> list[dict[str, Any]]:
-        """For each stratum, its commonest ``anchor`` and ``relation``, and the share of its pairs that have them."""
+        """Returns each stratum's commonest ``anchor`` and ``relation``, as ``kg`` names them, and their shares."""
         rows = []
         for batch, groups in self.groups():
             for residual, pairs in groups.items():
@@ -120,19 +120,19 @@ class Audit:
         return rows
 
     def to_frame(self) -> pd.DataFrame:
-        """:meth:`rows` as a table."""
+        """Returns :meth:`rows` as a table."""
         import pandas as pd
 
         return pd.DataFrame(self.rows(), columns=["type", "reduces_to", "missing_links", "pairs", "share"])
 
     def matrix(self, shares: bool = False) -> pd.DataFrame:
-        """The paper's reduction matrix: types down, what they reduce to across, in pairs or in shares."""
+        """Returns the reduction matrix: types down, what they reduce to across, in pairs or in ``shares``."""
         values = "share" if shares else "pairs"
         table = self.to_frame().pivot_table(values, "type", "reduces_to", aggfunc="sum", fill_value=0, sort=False)
         return table[sorted(table, key=type_order)]
 
     def pairs(self, kg: KnowledgeGraph | None = None) -> pd.DataFrame:
-        """One row a pair, with its labels. With ``kg``, answers are names."""
+        """Returns a table with one row for each pair and its labels. With ``kg``, answers are names."""
         import pandas as pd
 
         query, answer = self.query.cpu().numpy(), self.answer.cpu().numpy()
@@ -158,7 +158,9 @@ class Audit:
 def hardness(
     queries: Queries, observed: Data, missing: Data, *, num_relations: int | None = None, progress: bool = False
 ) -> Audit:
-    """Labels each hard answer with what is left of its easiest reasoning tree (Gregucci et al. 2025).
+    """Labels each hard answer with what is left of its easiest reasoning tree.
+
+    That is the hardness of `Gregucci et al. 2025 <https://arxiv.org/abs/2410.12537>`_.
 
     If ``queries`` lists its hard answers, as a sampled set does, those pairs are labelled. Otherwise all are.
 
@@ -168,6 +170,15 @@ def hardness(
         missing: The held-out links. One that is in both graphs is observed.
         num_relations: The number of relations. By default, the graphs'.
         progress: Whether to show a bar.
+
+    Returns:
+        The labels of every pair.
+
+    Example:
+        >>> from torch_kgcr import Entity, read_graph
+        >>> kg = read_graph({"train": [("a", "r", "b")], "test": [("b", "s", "c")]})
+        >>> hardness(kg.encode([Entity("a").follow("r").follow("s")]), kg.observed("test"), kg.test).reduces_to
+        ['1p']
     """
     return audit_on(TripleIndex(observed, missing, num_relations=num_relations), queries, progress)
 
@@ -191,7 +202,7 @@ def audit_on(index: TripleIndex, queries: Queries, progress: bool = False) -> Au
     pieces = [piece for job in done for piece in job]
 
     residuals = sorted({residual for _, table, _ in pieces for residual in table})
-    easy_answers = torch.zeros(len(query_set), dtype=torch.long)
+    easy_answers = torch.zeros(len(query_set), dtype=torch.long, device="cpu")
     for pairs, table, (position, count) in pieces:
         pairs[2] = pairs.new_tensor([residuals.index(residual) for residual in table])[pairs[2]]
         easy_answers[position] = count

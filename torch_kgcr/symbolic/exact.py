@@ -62,7 +62,10 @@ def answers(queries: Queries, data: Data, *, num_relations: int | None = None) -
 
 
 def batch_answers(index: TripleIndex, batch: QueryBatch, or_observed: bool = False) -> Tensor:
-    """``[2, M]`` answers on all links of ``index``. ``or_observed`` adds those that only its held-out links undo."""
+    """The ``[2, M]`` query positions and answers of a batch, on all links of ``index``.
+
+    If ``or_observed`` is true, answers on the observed graph are included, even where a held-out link negates them.
+    """
 
     def solve(piece: QueryBatch) -> Tensor:
         algebra = SetAlgebra(index, piece)

@@ -42,7 +42,7 @@ class Grounder:
         device = self.full.device
 
         def pick(values: Tensor) -> Tensor:
-            return values[torch.randint(len(values), (size,), generator=generator).to(device)]
+            return values[torch.randint(len(values), (size,), generator=generator, device="cpu").to(device)]
 
         hops = sum(isinstance(node, Projection) for node in shape.nodes())
         anchors = sum(isinstance(node, Entity) for node in shape.nodes())
@@ -117,7 +117,7 @@ def _last_hops(node: Query) -> list[int]:
     return [column for child in node.children for column in _last_hops(child)]
 
 
-def negations_bite(index: TripleIndex, batch: QueryBatch) -> Tensor:
+def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:
     """Whether each query would have other answers without any one of its negated branches."""
 
     def count(shape: Query) -> Tensor:

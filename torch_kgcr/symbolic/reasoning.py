@@ -42,6 +42,9 @@ def reasoning_tree(
         missing: The held-out links, if ``observed`` is a ``Data``.
         split: The held-out split, if it is a knowledge graph.
         num_relations: The number of relations. By default, the graphs'.
+
+    Returns:
+        The tree, as a networkx graph with the attributes above.
     """
     if isinstance(observed, KnowledgeGraph):
         kg = observed
@@ -66,7 +69,7 @@ class ReasoningTrees:
         """The tree of one answer, by name if ``kg`` is given."""
         import networkx as nx
 
-        check_ids(torch.tensor([answer]), self.index.num_nodes, "entity")
+        check_ids(torch.tensor([answer], device="cpu"), self.index.num_nodes, "entity")
         cost = _cost(self.frontier(self.batch.shape), answer)
         if cost is None:
             raise InputError(f"{answer if kg is None else kg.entities[answer]!r} is not an answer of the query")

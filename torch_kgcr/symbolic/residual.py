@@ -112,5 +112,5 @@ def patterns(shape: Query) -> dict[Residual, list[frozenset[int]]]:
 
 
 def strata(query_type: str) -> list[str]:
-    """What the pairs of a type can reduce to, easiest first: ``strata("3i") == ["1p", "2i", "3i"]``."""
+    """Returns the names of what pairs of ``query_type`` can reduce to, easiest first: 1p, 2i and 3i for ``"3i"``."""
     return [residual.name for residual in patterns(parse_shape(query_type))]

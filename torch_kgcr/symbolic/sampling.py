@@ -21,7 +21,7 @@ from torch_kgcr.query.tree import check_query
 from torch_kgcr.symbolic.easiest import classify
 from torch_kgcr.symbolic.fingerprint import fingerprint
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
-from torch_kgcr.symbolic.grounding import Grounder, negations_bite
+from torch_kgcr.symbolic.grounding import Grounder, negations_remove_answers
 from torch_kgcr.symbolic.quota import Quota
 from torch_kgcr.symbolic.residual import Residual, patterns
 
@@ -55,11 +55,20 @@ def sample_queries(
             random and keeps those with 1 to 100 hard answers, as BetaE did.
         split: The split whose links are missing. Queries for ``"train"`` see its links only, are always classic,
             and have all their answers as hard ones.
-        seed: Decides every draw.
+        seed: The random seed.
         weights: Factors on ``pairs``: ``{"1p": 0.5}`` for one label in all types, ``{"3p/3p": 2}`` in one type.
         max_answers: The most answers that a balanced or a training query has in all.
         num_queries: In classic sampling, the queries of each type, in place of ``pairs``.
         progress: Whether to show a bar.
+
+    Returns:
+        The queries by id, on the graph's device, with the drawn pairs as their ``hard`` answers.
+
+    Example:
+        >>> from torch_kgcr import read_graph
+        >>> queries = sample_queries(read_graph("umls"), ["2p"], pairs=10)  # Two strata: 1p and 2p.
+        >>> queries.types, queries.hard.shape
+        (['2p'], torch.Size([2, 20]))
     """
     kg, split = KnowledgeGraph.of(kg), split_name(split)
     if sampling not in ("balanced", "classic"):
@@ -163,7 +172,7 @@ class _Search:
         else:
             quota.relax()
             taken, totals[-1] = quota.taken, quota.total
-        order = torch.randperm(len(query), generator=self.generator).to(index.device)
+        order = torch.randperm(len(query), generator=self.generator, device="cpu").to(index.device)
         chosen = order[running_sum(query[order], torch.ones_like(order)) <= taken[query[order]]]
         pool.hard = _hard(pool)[:, chosen.sort().values]
         result = pool[taken.nonzero()[:, 0]].to("cpu")
@@ -201,7 +210,7 @@ class _Search:
         batch = batch.renumbered()
         pairs = torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
         rows = pairs[0].unique_consecutive()
-        rows = rows[negations_bite(self.index, batch[rows])]
+        rows = rows[negations_remove_answers(self.index, batch[rows])]
         return QuerySet([batch[rows].renumbered()], pairs_of(pairs, rows))
 
 

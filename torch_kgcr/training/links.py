@@ -15,6 +15,7 @@ from torch_kgcr.graph.edges import triple_keys
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import DURA, N3, CompilE, KGEModel, Scorer, as_scorer
 from torch_kgcr.nn.recipe import Recipe
+from torch_kgcr.nn.regularizers.n3 import cubed_norms
 from torch_kgcr.nn.vectors import as_real
 from torch_kgcr.storage import digest
 from torch_kgcr.training.batches import Batches
@@ -62,7 +63,6 @@ class LinkTask(Task):
         self.scorer = None if self.rebinds else as_scorer(model)
 
         loss, own = recipe.loss, recipe.composition
-        self.regularizers = [kind(weight) for kind, weight in ((N3, loss.n3), (DURA, loss.dura)) if weight]
         self.composition = CompilE(kg.train, own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts)
         frequency = torch.bincount(self.index.tails, minlength=kg.num_nodes)
         self.tail_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())
@@ -120,21 +120,35 @@ class LinkTask(Task):
         return candidates, column[: len(tail)], stands_for.clamp(min=1).log() * ~own
 
     def _penalty(self, scorer: Scorer, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor | float:
-        penalty = sum(regularizer(scorer, head, rel, tail) for regularizer in self.regularizers)
+        loss, facts = self.recipe.loss, (head, rel, tail)
+        terms = [DURA(loss.dura)(scorer, *facts)] if loss.dura else []
+        if loss.n3 and self.sparse:  # Our factors are lookups, so each distinct one is needed once.
+            ids, counts = zip(*(part.unique(return_counts=True) for part in facts), strict=True)
+            cubes = sum((cubed_norms(f) * count).sum() for f, count in zip(scorer.factors(*ids), counts, strict=True))
+            terms.append(loss.n3 / len(head) * cubes)
+        elif loss.n3:
+            terms.append(N3(loss.n3)(scorer, *facts))
         if self.composes:
-            penalty = penalty + self.composition(scorer, head, rel, tail)
-        if weight := self.recipe.loss.relation_weight:
+            terms.append(self.composition(scorer, *facts))
+        if loss.relation_weight:
+            # Facts of one row stand together, so even steps through the batch cover its rows best.
+            head, rel, tail = (part[:: -(-len(part) // (loss.relation_facts or len(part)))] for part in facts)
             every = torch.arange(2 * scorer.num_relations, device=rel.device)
             heads, relations, tails = scorer.factors(head[:, None], every[None], tail[:, None])
-            scores = as_real(heads * tails)[:, 0] @ as_real(relations.conj())[0].T
-            penalty = penalty + weight * F.cross_entropy(scores, rel)
-        return penalty
+            scores = as_real((heads * tails).conj()).squeeze(1) @ as_real(relations).squeeze(0).T
+            terms.append(loss.relation_weight * F.cross_entropy(scores, rel))
+        return sum(terms)
 
     def validate(self, module: Module) -> float:
         return link_metrics(link_ranks(module, self.known, self.val, observed=self.kg.train))["mrr"]
 
     def identity(self, seed: int) -> str:
-        settings, usual, kg = self.recipe.settings() | {"epochs": 0}, Recipe().settings(), self.kg
-        described = {name: settings[name] for name in _IDENTITY.split()}
-        described |= {name: value for name, value in settings.items() if value != usual[name]}
-        return digest([described, seed, kg.num_nodes, kg.num_relations], [triples_of(kg.train), triples_of(kg.val)])
+        return run_identity(self.kg, self.recipe, seed)
+
+
+def run_identity(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> str:
+    """What tells one training run from another."""
+    settings, usual = recipe.settings() | {"epochs": 0}, Recipe().settings()
+    described = {name: settings[name] for name in _IDENTITY.split()}
+    described |= {name: value for name, value in settings.items() if value != usual[name]}
+    return digest([described, seed, kg.num_nodes, kg.num_relations], [triples_of(kg.train), triples_of(kg.val)])

@@ -94,16 +94,20 @@ def _summed(parameter: Tensor, parts: list[tuple[Tensor, Tensor]]) -> Tensor | N
     if world_size() > 1:  # A process whose share of the batch is empty has no gradient.
         dense, used = add_up(none.new_tensor([dense, used])).tolist()
     if dense:
-        grad = torch.zeros_like(parameter) if grad is None else grad
-        for ids, values in parts:
-            grad.index_add_(0, ids, values)
-        return add_up(grad)
+        return _added(torch.zeros_like(parameter) if grad is None else grad, parts)
     if not used:
         return None
     rows = any_process(torch.cat([none, *(ids for ids, _ in parts)]), len(parameter))
+    if 2 * len(rows) > len(parameter):  # Updating the whole table in place then beats gathering and scattering.
+        return _added(torch.zeros_like(parameter), parts)
     grad = parameter.new_zeros(len(rows), parameter.shape[1])
-    for ids, values in parts:
-        grad.index_add_(0, torch.searchsorted(rows, ids.contiguous()), values)
+    grad = _added(grad, [(torch.searchsorted(rows, ids.contiguous()), values) for ids, values in parts])
     return torch.sparse_coo_tensor(
-        rows[None], add_up(grad), parameter.shape, device=grad.device, check_invariants=False, is_coalesced=True
+        rows[None], grad, parameter.shape, device=grad.device, check_invariants=False, is_coalesced=True
     )
+
+
+def _added(grad: Tensor, parts: list[tuple[Tensor, Tensor]]) -> Tensor:
+    for rows, values in parts:
+        grad.index_add_(0, rows, values)
+    return add_up(grad)

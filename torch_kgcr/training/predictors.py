@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.migrations import FORMAT_1_SETTINGS
 from torch_kgcr.nn import Predictor, as_scorer
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.modes import evaluating
@@ -18,8 +19,8 @@ from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import name_of, settings_of
 from torch_kgcr.nn.solvers.search.calibration_fit import fit_calibration
 from torch_kgcr.progress import track
-from torch_kgcr.storage import digest
-from torch_kgcr.training.links import LinkTask
+from torch_kgcr.storage import about, digest, holds
+from torch_kgcr.training.links import LinkTask, run_identity
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.presets import make_recipe, recipe_for
 
@@ -60,6 +61,9 @@ def train(
     kg = KnowledgeGraph.of(kg)
     optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
     recipe = make_recipe(recipe, kg, **settings) if model is None else _recipe_of(model, recipe, kg, settings)
+    if checkpoint is not None and Path(checkpoint).is_file() and holds(checkpoint, "checkpoint"):
+        begun = recipe.changed(**{name: value for name, value in FORMAT_1_SETTINGS.items() if name not in settings})
+        recipe = begun if about(checkpoint)["run"] == run_identity(kg, begun, seed) else recipe
     variants, interrupted = recipe.variants(), False
 
     def trainer_of(variant: Recipe) -> Trainer:

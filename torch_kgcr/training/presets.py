@@ -111,7 +111,11 @@ def _default(kg: KnowledgeGraph) -> Recipe:
         return recipe.changed(n3=0.02, compile=1.5, relation_weight=0.25, alternatives=(light, papers))
     if _is_sparse(kg):
         return recipe.changed(lr=0.3, dura=0.1, compile=0.5, modes=_ENTITY_MODES)
-    return recipe.changed(lr=0.2, n3=0.05, compile=0.1, relation_weight=0.25)
+    recipe = recipe.changed(lr=0.2, n3=0.05, compile=0.1, relation_weight=0.25)
+    if recipe.batches.negatives:
+        # A batch's own entities are negatives enough, and the lesser terms need only a sample of its facts.
+        return recipe.changed(batch_size=1000, tails_per_row=8, negatives=250, max_facts=32, relation_facts=128)
+    return recipe
 
 
 def _published(name: str, kg: KnowledgeGraph) -> Recipe:

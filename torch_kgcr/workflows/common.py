@@ -42,7 +42,7 @@ class Result:
 
     summary: dict[str, Any]
     report: "Report"
-    model: Any = None
+    model: Predictor | None = None
 
     def __repr__(self) -> str:
         return "\n".join(self.report.findings())
@@ -59,7 +59,7 @@ class Clock:
         before, self.last = self.last, time.perf_counter()
         return summary | {"seconds": self.last - before}
 
-    def result(self, summary: dict[str, Any], report: "Report", model: Any = None) -> Result:
+    def result(self, summary: dict[str, Any], report: "Report", model: Predictor | None = None) -> Result:
         """The result, with the ``seconds`` since the start."""
         return Result(summary | partial_flag(model) | {"seconds": time.perf_counter() - self.start}, report, model)
 
@@ -86,10 +86,10 @@ def graph_of(graph: Graph, **reading: Any) -> KnowledgeGraph:
     return kg
 
 
-def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph]:
+def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Predictor, KnowledgeGraph]:
     """A model as it is or from its file, and the graph under its ids."""
-    model = load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
-    return model, kg if (record := record_of(model)) is None else record.align(kg)
+    loaded = load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
+    return loaded, kg if (record := record_of(loaded)) is None else record.align(kg)
 
 
 def new_report(kg: KnowledgeGraph, **results: Any) -> "Report":

@@ -12,7 +12,7 @@ from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.models import read_record
 from torch_kgcr.io.scores import read_scores
-from torch_kgcr.nn import make_solver
+from torch_kgcr.nn import Predictor, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.solvers.factory import default_solver
@@ -73,33 +73,34 @@ def evaluate(
         raise InputError("--tune chooses settings on validation queries, so it cannot report on them; use --split test")
     clock, kg, drawing = Clock(), common.graph_of(graph), {"sampling": sampling, "seed": seed, "progress": progress}
     method: Any = scores
+    loaded: Predictor | None = None
     if model is not None:
-        given, (model, kg) = kg, common.model_of(model, kg)
+        given, (loaded, kg) = kg, common.model_of(model, kg)
         if isinstance(queries, QuerySet) and kg is not given:
             raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
-        name = solver or default_solver(model)
-        method = make_solver(name, model, kg.observed(split), **settings)
+        name = solver or default_solver(loaded)
+        method = make_solver(name, loaded, kg.observed(split), **settings)
         check_no_leak(method, kg, split)
     elif isinstance(scores, str | Path):
         name, method = Path(scores).stem, read_scores(Path(scores))
     else:
         name = "scores"
-    report = common.new_report(kg, record=record_of(model))
+    report = common.new_report(kg, record=record_of(loaded))
     with common.reporting(out, report):
         chosen = common.published(kg, queries, types, split)
         if chosen is None and not callable(method):
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
         chosen = chosen or common.sample(kg, types, pairs, split=split, **drawing)
-        if tune and model is not None:
+        if tune and loaded is not None:
             val = common.sample(kg, chosen.types, pairs, split="val", **drawing)
             objective = "balanced" if sampling == "balanced" else "all"
-            tuned, _ = tune_solver(name, model, kg, val, objective=objective, seed=seed, progress=progress, **settings)
-            method = make_solver(name, model, kg.observed(split), **tuned, **settings)
+            tuned, _ = tune_solver(name, loaded, kg, val, objective=objective, seed=seed, progress=progress, **settings)
+            method = make_solver(name, loaded, kg.observed(split), **tuned, **settings)
         results = evaluate_queries(method, chosen, kg, split, seed=seed, checkpoint=checkpoint, progress=progress)
         if results.stale:
             common.log.info("Not ranked: %s listed answers that are not hard on this graph.", f"{results.stale:,}")
         report.audit, report.solvers = results.audit, {name: results}
-    return clock.result({"solver": name, "rows": results.rows()}, report, model)
+    return clock.result({"solver": name, "rows": results.rows()}, report, loaded)
 
 
 def run(

@@ -10,6 +10,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics, evaluate_links
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io import save_model
+from torch_kgcr.nn import Predictor
 from torch_kgcr.storage import about, holds
 from torch_kgcr.training.links import links_to_rank
 from torch_kgcr.workflows.common import Clock, Graph, PathLike, Result, graph_of, leads, log, new_report, writing
@@ -97,7 +98,7 @@ def trained(kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path |
                     aside.unlink()
 
 
-def measured(model: Any, kg: KnowledgeGraph, progress: bool) -> dict[str, LinkMetrics]:
+def measured(model: Predictor, kg: KnowledgeGraph, progress: bool) -> dict[str, LinkMetrics]:
     """A model's metrics on each held-out split."""
     most, metrics = links_to_rank(kg.num_nodes, 1e10), {}
     for split in ("val", "test"):

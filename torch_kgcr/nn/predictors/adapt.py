@@ -13,7 +13,7 @@ from torch_kgcr.graph import to_data, triples_of
 from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.predictors.pyg import pyg_scorer
-from torch_kgcr.nn.predictors.pykeen import PyKEENScorer
+from torch_kgcr.nn.predictors.pykeen import PyKEENScorer, is_pykeen
 from torch_kgcr.nn.vectors import at_least_float32
 
 
@@ -75,7 +75,7 @@ def as_scorer(model: Predictor, observed: Data | None = None) -> Scorer:
         return adapter
     if isinstance(scorer, KGEModel):
         return pyg_scorer(scorer)
-    if all(hasattr(scorer, name) for name in ("score_t", "score_h", "num_real_relations")):
+    if is_pykeen(scorer):
         return PyKEENScorer(scorer)
     if hasattr(scorer, "bind"):
         raise InputError(f"{type(model).__name__} reads the graph, and has none here; pass model.bind(observed)")

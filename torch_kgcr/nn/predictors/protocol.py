@@ -20,7 +20,7 @@ class ScoresTails(Protocol):
     num_relations: int
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """``[B, num_nodes]``: the score of every tail of ``[B]`` heads and relations. Higher is better."""
+        """Returns the ``[B, num_nodes]`` scores of every tail of ``[B]`` ``head_index`` and ``rel_type``."""
 
 
 @runtime_checkable

@@ -1,6 +1,6 @@
 """PyKEEN's models as scorers. PyKEEN itself is never imported here."""
 
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import torch
 from torch import Tensor
@@ -12,13 +12,31 @@ from torch_kgcr.nn.predictors.protocol import Factors, Scorer
 from torch_kgcr.nn.vectors import as_real
 
 
+class PyKEENModel(Protocol):
+    """What every model of PyKEEN's has."""
+
+    num_entities: int
+    num_real_relations: int
+    use_inverse_triples: bool
+
+    def score_t(self, hr_batch: Tensor) -> Tensor: ...
+    def score_h(self, rt_batch: Tensor) -> Tensor: ...
+
+
+def is_pykeen(model: object) -> TypeGuard[PyKEENModel]:
+    """Whether a model is PyKEEN's."""
+    return all(hasattr(model, name) for name in ("score_t", "score_h", "num_real_relations"))
+
+
 class PyKEENScorer(torch.nn.Module, Scorer):
     """Any PyKEEN model, scored as its ``predict_t`` and ``predict_h`` score, without their optional sigmoid.
 
     ComplEx, DistMult and CP also give factors, and TransE and RotatE a translation.
     """
 
-    def __init__(self, model: Any) -> None:
+    model: Any  # Only some kinds have the representations that factors are read from.
+
+    def __init__(self, model: PyKEENModel) -> None:
         super().__init__()
         self.model, self.num_nodes, self.num_relations = model, model.num_entities, model.num_real_relations
         self.kind = type(getattr(model, "interaction", None)).__name__.removesuffix("Interaction")
@@ -71,12 +89,12 @@ class PyKEENScorer(torch.nn.Module, Scorer):
         return as_real(head * rel.conj().where(backwards[..., None], rel))
 
 
-def check_numbering(model: Any, kg: KnowledgeGraph) -> None:
+def check_numbering(model: object, kg: KnowledgeGraph) -> None:
     """Refuses a PyKEEN model that knows the training links better with their names numbered in sorted order.
 
     That is how PyKEEN numbers names, and its models do not keep them, so only their scores can tell.
     """
-    if not hasattr(model, "num_real_relations") or model.num_entities != kg.num_nodes or not kg.train.num_edges:
+    if not is_pykeen(model) or model.num_entities != kg.num_nodes or not kg.train.num_edges:
         return
     if (pykeens := kg.sort_names()) is kg:
         return

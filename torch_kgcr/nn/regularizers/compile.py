@@ -16,9 +16,11 @@ from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, SharedNeighbors
 from torch_kgcr.nn.regularizers.risk import relative_residual
-from torch_kgcr.nn.vectors import as_complex, as_real
+from torch_kgcr.nn.vectors import as_real
 
 MODES = ("hr-rt", "rt-hr")
+_DEFAULT_WEIGHT = 0.06
+_TINY = 0.015  # The mean size of a coordinate. The relations of PyG's models start several times larger.
 
 
 class CompilE(Module):
@@ -43,8 +45,10 @@ class CompilE(Module):
 
     Args:
         train: The training links. With an edge-level ``train_mask``, only those edges are seen.
-        weight: The factor :math:`\beta`. By default :math:`0.06 \min(1, 8 / n)^3`, where :math:`n` is the mean number
-            of other tails that a fact's head and relation have: a graph that is nearly complete needs less.
+        weight: The factor :math:`\beta`. By default 0.06, and less if the embeddings are tiny in the first call,
+            since such a model finds few directions by itself. It then grows quadratically over 8 epochs to
+            :math:`0.06 \min(1, 8 / n)^3`, where :math:`n` is the mean number of other tails of a fact's head and
+            relation. An epoch is as many facts as there are links and inverses.
         modes: The modes.
         neighbors: How many neighbours a fact is given at most.
         skip_from: In the shared modes, facts with this many neighbours or more are skipped. ``None`` skips none.
@@ -84,7 +88,8 @@ class CompilE(Module):
                 )
         self.neighbors, self.skip_from, self.max_facts = neighbors, skip_from, max_facts
         self.links = to_data(triples_of(train), *sizes_of(train))
-        self.weight = _default_weight(self.links) if weight is None else weight
+        self.weight = _DEFAULT_WEIGHT if weight is None else weight
+        self._adapts, self._facts_seen, self._ramp = weight is None, 0, 0
         self.num_relations = num_relations or getattr(train, "num_relations", None)
         self.samplers = ModuleDict()
 
@@ -108,10 +113,14 @@ class CompilE(Module):
         if not self.samplers:  # Built on first use, when the model can tell where the inverse relations start.
             check_triples(facts, scorer.num_nodes, 2 * scorer.num_relations)
             self._build(scorer.num_relations)
+            if self._adapts and max(f.detach().abs().mean() for f in scorer.factors(*facts)) < _TINY:
+                self.weight, self._ramp = _weight_from_tiny(self.links), 8 * 2 * self.links.num_edges
+        self._facts_seen += len(head_index)
+        weight = self.weight * (self._facts_seen / max(self._facts_seen, self._ramp)) ** 2
         self.samplers.to(facts.device)
         if self.max_facts is not None and len(head_index) > self.max_facts:
             facts = facts[:, torch.randperm(len(head_index), device=facts.device)[: self.max_facts]]
-        return self.weight * torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
+        return weight * torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
 
     def _build(self, num_relations: int) -> None:
         index = TripleIndex(self.links, num_relations=num_relations)
@@ -135,18 +144,19 @@ class CompilE(Module):
         return f"weight={self.weight}, modes={self.modes}"
 
 
-def _default_weight(links: Data) -> float:
+def _weight_from_tiny(links: Data) -> float:
     tails = TripleIndex(links).offsets.diff()
     tails = tails[(tails > 1) & (tails <= 30)].double()  # The rows that the default modes use.
     others = float((tails * (tails - 1)).sum() / tails.sum().clamp(min=1))
-    return 0.06 * (8 / max(8.0, others)) ** 3
+    return _DEFAULT_WEIGHT * (8 / max(8.0, others)) ** 3
 
 
 def _damped(factor: Tensor) -> Tensor:
     """The same values, through which less of the gradient passes where a vector is shorter than 1."""
     if not factor.requires_grad:
         return factor
-    real = as_real(factor)
-    share = torch.linalg.vector_norm(real.detach(), dim=-1, keepdim=True).clamp_(max=1).square_().to(real.dtype)
-    real = real.detach().lerp(real, share)
-    return as_complex(real) if factor.is_complex() else real
+    values = factor.detach()
+    share = as_real(values.conj() if values.is_conj() else values).norm(dim=-1, keepdim=True).clamp_(max=1).square_()
+    factor = factor.view_as(factor)  # The hook must not see the gradients of the model's other uses.
+    factor.register_hook(lambda grad: grad if grad is None else grad * share.to(grad.dtype))
+    return factor

@@ -28,21 +28,23 @@ class N3(Module):
     def forward(self, model: Predictor, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         """Returns the scalar term for ``model`` and ``[B]`` ``head_index``, ``rel_type`` and ``tail_index``."""
         factors = as_scorer(model).factors(head_index, rel_type, tail_index)  # 3 x [B, d]
-        head, rel, tail = (_CubedModulus.apply(f.conj() if f.is_conj() else f) for f in factors)
-        return self.weight * (head + rel + tail) / max(1, len(head_index))
+        return self.weight * torch.stack([cubed_norms(f).sum() for f in factors]).sum() / max(1, len(head_index))
 
 
-class _CubedModulus(torch.autograd.Function):
-    """``x.abs().pow(3).sum()``, several times faster: torch's complex ``abs`` guards against overflow."""
+def cubed_norms(vectors: Tensor) -> Tensor:
+    """``vectors.abs().pow(3).sum(-1)``, several times faster: torch's complex ``abs`` guards against overflow."""
+    return _CubedNorms.apply(vectors.conj() if vectors.is_conj() else vectors)
 
+
+class _CubedNorms(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         squared = (x.real * x.real).addcmul_(x.imag, x.imag) if x.is_complex() else x * x
         modulus = squared.sqrt()
         ctx.save_for_backward(x, modulus)
-        return squared.mul_(modulus).sum()
+        return squared.mul_(modulus).sum(-1)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         x, modulus = ctx.saved_tensors
-        return x * (3 * grad * (x.abs() if torch.is_grad_enabled() else modulus))  # A second derivative needs abs.
+        return x * (3 * grad[..., None] * (x.abs() if torch.is_grad_enabled() else modulus))  # A second one needs abs.

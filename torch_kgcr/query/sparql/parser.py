@@ -61,15 +61,23 @@ class Select(NamedTuple):
 
 
 def parse_query(text: str) -> Query:
-    """The query tree of a SPARQL ``SELECT`` of one variable. Any form that a tree cannot hold is refused by name.
+    """Reads a SPARQL query. Any form that a tree cannot hold is refused by name.
 
-    ``LIMIT`` is no part of a tree: :func:`parse_select` returns it.
+    Args:
+        text: A ``SELECT`` of one variable. See :doc:`queries`.
+
+    Returns:
+        The query tree, by name. ``LIMIT`` is no part of a tree: :func:`~torch_kgcr.query.parse_select` returns it.
+
+    Example:
+        >>> parse_query("SELECT ?x { ?x :treats :flu }") == Entity("flu").follow("treats", inverse=True)
+        True
     """
     return parse_select(text).query
 
 
 def parse_select(text: str) -> Select:
-    """:func:`parse_query`, with the ``LIMIT``."""
+    """Returns the ``query`` of the SPARQL ``text``, as :func:`~torch_kgcr.parse_query` does, and its ``limit``."""
     return _Reader().select(text)
 
 

@@ -1,5 +1,6 @@
 """Fitting a calibration on validation links."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,7 @@ _SHRINKAGES = (1e5, 300.0, 30.0, 3.0)
 
 
 class Sample(NamedTuple):
-    """Unobserved links, weighted to stand for all of them.
+    """Unobserved links, sorted by relation and weighted to stand for all of them.
 
     Attributes:
         features: ``[M, F]``.
@@ -39,13 +40,25 @@ class Sample(NamedTuple):
     fold: Tensor
 
     def only(self, mask: Tensor) -> "Sample":
-        """The links where ``mask`` holds."""
-        return Sample(*(column[mask] for column in self))
+        """The same links, of which those outside ``mask`` count for nothing."""
+        return self._replace(weight=self.weight * mask)
 
-    def loss(self, weight: Tensor) -> Tensor:
+    def pieces(self) -> Iterator["Sample"]:
+        """Views of a fixed size, so that sums over them need little memory and come out the same under any budget."""
+        return (Sample(*(column[part] for column in self)) for part in chunks(len(self.rel), 2**15))
+
+    def logits(self, weight: Tensor) -> Tensor:
+        """The log-odds of each link under a calibration's weights."""
+        return (self.features * weight[self.rel]).sum(1)
+
+    def loss(self, weight: Tensor) -> float:
         """The weighted log-loss of a calibration's weights."""
-        logits = (self.features * weight[self.rel]).sum(1)
-        return F.binary_cross_entropy_with_logits(logits, self.label, self.weight, reduction="sum")
+        return float(
+            sum(
+                F.binary_cross_entropy_with_logits(piece.logits(weight), piece.label, piece.weight, reduction="sum")
+                for piece in self.pieces()
+            )
+        )
 
 
 def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.device, seed: int = 0) -> Calibration:
@@ -57,7 +70,7 @@ def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.devi
     with evaluating(model):
         sample = sample_links(scorer_for(model, observed.data()), observed, held_out, seed)
         fitting, choosing, size = sample.only(sample.fold > 0), sample.only(sample.fold == 0), 2 * num_relations
-        shrinkage = min(_SHRINKAGES, key=lambda value: float(choosing.loss(_newton(fitting, size, value))))
+        shrinkage = min(_SHRINKAGES, key=lambda value: choosing.loss(_newton(fitting, size, value)))
         with device:
             calibration = Calibration(num_relations)
         calibration.weight.copy_(_newton(sample, size, shrinkage))
@@ -69,12 +82,15 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
     generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
     most = max(500, min(8000, 10**9 // (2 * size)))
     total = size * 2 * observed.num_relations
-    anywhere = torch.randint(total, (2 * most,), generator=generator).to(device).unique()
+    anywhere = torch.randint(total, (2 * most,), generator=generator, device="cpu").to(device).unique()
     quiet = observed.keys[~find(held_out.keys, observed.keys)[1]]
     empty = anywhere[~find(held_out.keys, anywhere)[1] & ~find(observed.keys, anywhere)[1]]
     groups = [(held_out.keys, len(held_out.keys), most), (quiet, len(quiet), most // 2)]
     groups.append((empty, total - len(held_out.keys) - len(quiet), most // 2))
-    drawn = [keys[torch.randperm(len(keys), generator=generator)[:limit].to(device)] for keys, _, limit in groups]
+    drawn = [
+        keys[torch.randperm(len(keys), generator=generator, device="cpu")[:limit].to(device)]
+        for keys, _, limit in groups
+    ]
     stands_for = [
         torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
         for keys, group in zip(drawn, groups, strict=True)
@@ -82,11 +98,15 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
     head, rel = observed.split_key(torch.cat(drawn))
     order = rel.argsort(stable=True)
     head, rel, row_weight = head[order], rel[order], torch.cat(stands_for)[order]
-    fold = torch.randint(4, head.shape, generator=generator).to(device)
-    random_tails = torch.randint(size, (len(head), _TAILS), generator=generator).to(device)
+    fold = torch.randint(4, head.shape, generator=generator, device="cpu").to(device)
+    random_tails = torch.randint(size, (len(head), _TAILS), generator=generator, device="cpu").to(device)
 
-    statistics, parts = GraphStatistics(observed), []
-    for rows in chunks(len(head), tile_rows(size, device.type, at_least=128)):
+    # Written in place: small results, kept between large blocks, would pin the heap.
+    statistics, filled = GraphStatistics(observed), 0
+    room = len(head) * (2 * _TAILS + 1) + int(held_out.span(head, rel)[1].sum())
+    new = row_weight.new_empty
+    sample = Sample(new(room, len(PRIOR)), rel.new_empty(room), new(room), new(room), new(room, dtype=torch.int8))
+    for rows in chunks(len(head), tile_rows(2 * size, device.type, at_least=128)):
         features = statistics.features(scorer.score_tails(head[rows], rel[rows]).float(), head[rows], rel[rows])
         # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
         weight = torch.zeros_like(features.scores)
@@ -98,30 +118,32 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
         row, tail = (ids[features.scores[row, tail] > -torch.inf] for ids in (row, tail))
         label = held_out.contains(head[rows][row], rel[rows][row], tail).float()
         design = Calibration.design(features, head[rows], row, tail)
-        parts.append(Sample(design, rel[rows][row], label, weight[row, tail] * row_weight[rows][row], fold[rows][row]))
-    sample = Sample(*map(torch.cat, zip(*parts, strict=True)))
+        part = design, rel[rows][row], label, weight[row, tail] * row_weight[rows][row], fold[rows][row]
+        for column, values in zip(sample, part, strict=True):
+            column[filled : filled + len(row)] = values
+        filled += len(row)
+    sample = Sample(*(column[:filled] for column in sample))
     return sample._replace(weight=sample.weight * len(drawn[0]) / len(held_out.keys))
 
 
 def _newton(sample: Sample, num_rows: int, shrinkage: float) -> Tensor:
     """``[num_rows, F]`` weights: shared ones pulled to the prior, plus each relation's own pulled to zero."""
     prior = sample.features.new_tensor(PRIOR)
-    sample = sample.only(sample.rel.argsort(stable=True))
-    lengths = torch.bincount(sample.rel, minlength=num_rows).tolist()
     eye = torch.eye(len(prior), dtype=torch.float64, device=prior.device)
 
     def objective(shared: Tensor, own: Tensor) -> float:
-        return float(sample.loss(shared + own) + ((shared - prior).square().sum() + shrinkage * own.square().sum()) / 2)
+        return sample.loss(shared + own) + float(((shared - prior).square().sum() + shrinkage * own.square().sum()) / 2)
 
     shared, own = prior, prior.new_zeros(num_rows, len(prior))
     value = objective(shared, own)
     for _ in range(40):
-        p = (sample.features * (shared + own)[sample.rel]).sum(1).sigmoid()
-        gradient = torch.zeros_like(own).index_add_(
-            0, sample.rel, sample.features * (sample.weight * (p - sample.label))[:, None]
-        )
-        scaled = (sample.features * (sample.weight * p * (1 - p)).sqrt()[:, None]).double()
-        hessian = torch.stack([part.T @ part for part in scaled.split(lengths)])
+        gradient, hessian = torch.zeros_like(own), eye.new_zeros(num_rows, *eye.shape)
+        for piece in sample.pieces():
+            p = piece.logits(shared + own).sigmoid()
+            gradient.index_add_(0, piece.rel, piece.features * (piece.weight * (p - piece.label))[:, None])
+            scaled = (piece.features * (piece.weight * p * (1 - p)).sqrt()[:, None]).double()
+            rows, lengths = piece.rel.unique_consecutive(return_counts=True)
+            hessian[rows] += torch.stack([part.T @ part for part in scaled.split(lengths.tolist())])
 
         # The Hessian is an arrow of small blocks: eliminate each relation's, and solve for the shared step.
         inverse = torch.linalg.inv(hessian + shrinkage * eye)

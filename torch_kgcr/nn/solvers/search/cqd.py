@@ -131,7 +131,7 @@ def _max_times(out: Tensor, truth: Tensor, tile: Tile) -> None:
     query, count = tile.query.unique_consecutive(return_counts=True)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR tensors a beta.
         pairs = torch.sparse_csr_tensor(
-            offsets(count), tile.row, tile.value, (len(query), len(truth)), check_invariants=False
+            offsets(count), tile.row, tile.value, (len(query), len(truth)), device=out.device, check_invariants=False
         )
     best = torch.sparse.mm(pairs, truth, "amax")
     held = out.index_select(0, query)
