@@ -172,7 +172,7 @@ def test_a_split_column_is_followed_or_refused(tmp_path):
     text = rows("{h},{r},{t},{split}", "head,relation,tail,usage")
     assert follows(read_graph(write(tmp_path / "g.csv", text)))
     numbers = text.replace("usage", "split").replace("train", "0").replace("val", "1").replace("test", "2")
-    with pytest.raises(InputError, match="--splits TRAIN,VALID,TEST"):
+    with pytest.raises(InputError, match="--splits 0,1,2"):
         read_graph(write(tmp_path / "g.csv", numbers))
     assert follows(read_graph(tmp_path / "g.csv", splits=[0, 1, 2]))
     assert (
@@ -200,3 +200,9 @@ def test_an_openke_folder_has_the_relation_last_and_its_names_apart(tmp_path):
     write(tmp_path / "test2id.txt", "9\n0 1 2\n")
     with pytest.raises(InputError, match="test2id.txt is truncated"):
         read_graph(tmp_path)
+
+
+def test_two_forms_of_an_accent_are_one_name_and_other_look_alikes_are_pointed_out(tmp_path):
+    kg = read_graph(write(tmp_path / "g.tsv", TSV + "Ko\u0308ln\tBINDS\tzinc.\n"))
+    assert set(kg.entities) == {*ENTITIES, "zinc."}
+    assert [note.split(": ")[1] for note in kg.notes] == ["'binds' and 'BINDS'.", "'zinc' and 'zinc.'."]

@@ -157,6 +157,7 @@ def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph
     kg.dropped |= sum((Counter(table.attrs["dropped"]) for table in tables), Counter())
     if skipped := dict.fromkeys(name for table in tables for name in table.attrs["skipped"]):
         kg.notes.append(f"Columns not read: {', '.join(skipped)}.")
+    kg.notes += [] if is_rdf else names.look_alikes(relations) + names.look_alikes(entity_names)
     return kg, len(found) == 1 and not options.temporal
 
 

@@ -138,11 +138,12 @@ def _by_name(cells: pd.DataFrame, words: list[str]) -> list[int]:
     only = [i for i in texts if len(texts) == 1 and (words[i] in _MAYBE_RELATIONS or head < i < tail)]
     only += [i for i in others if not only and names[i].casefold() in ("edge_type", "type_id")]
     if len(relations := named(_RELATIONS) or only) != 1:
-        guess = (relations or texts)[-1:]
-        ways = [f"--columns {names[head]},{names[i]},{names[tail]}" for i in relations or texts or others]
-        way_out = f"--columns {names[head]},{names[tail]} if all links are of one relation."
-        problem = "cannot tell which column is the relation"
-        raise ambiguous(cells, [head, *guess, tail], problem, "Pass " + ", or ".join([*ways[:4], way_out]))
+        ways = [f"--columns {names[head]},{names[i]},{names[tail]}" for i in relations or texts or others][:4]
+        one = f"--columns {names[head]},{names[tail]} if all links are of one relation"
+        way_out = "Pass " + ", or ".join([*ways, one] if texts else [one, *ways]) + "."
+        raise ambiguous(
+            cells, [head, *(relations or texts)[-1:], tail], "cannot tell which column is the relation", way_out
+        )
     return [head, *relations, tail]
 
 

@@ -103,7 +103,8 @@ def _split_column(cells: pd.DataFrame, i: int, shown: list[int], options: Format
     ):
         return None
     if options.temporal or not found.isin(list(spellings)).any():
-        ways = "Leave out --temporal" if options.temporal else "Pass its values for --splits TRAIN,VALID,TEST"
+        order = "0,1,2" if found.isin(["0", "1", "2"]).all() else "TRAIN,VALID,TEST"
+        ways = "Leave out --temporal" if options.temporal else f"Pass --splits {order} (train, valid, test)"
         problem = f"the column {name!r} ({', '.join(sorted(found[:5]))}) may be a split of your own"
         raise ambiguous(cells, shown, problem, f"{ways} to follow it, or pass --ignore {name} to split anew.")
     split = cells[i].map(lambda text: spellings.get(text.strip().lower(), "")).astype(object)

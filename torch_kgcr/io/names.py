@@ -32,6 +32,21 @@ def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor
     return triples, entities.tolist(), relations.tolist()
 
 
+def look_alikes(names: Sequence[str]) -> list[str]:
+    """A note on names that differ only by case, width or a final period, if there are any. They stay distinct."""
+    written = pd.Series(names, dtype="string[pyarrow]")
+    wide = written[written.str.contains("[\uff01-\uff5e]")].str.normalize("NFKC")
+    folded = written.mask(written.index.isin(wide.index), wide).str.lower().str.rstrip(".")
+    if (twins := folded[folded.duplicated()]).empty:
+        return []
+    first, second = written[folded == twins.iloc[0]].head(2)
+    return [
+        f"Names that look alike are kept apart: {first!r} and {second!r}"
+        + f", and {len(twins) - 1:,} more" * (len(twins) > 1)
+        + "."
+    ]
+
+
 def _without_float_ids(table: pd.DataFrame) -> pd.DataFrame:
     """pandas writes a column of integer ids that once had a gap as ``7.0``, beside another that has ``7``."""
     for end, other in (("head", "tail"), ("tail", "head")):
@@ -50,6 +65,12 @@ def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None
     columns = [table[role].cat for table in tables for role in roles]
     written = columns[0].categories.append([column.categories for column in columns[1:]])
     merged, names = pd.factorize(written.str.strip(" \t") if spaces == "strip" else written)
+    if tables[0].attrs["unit"] == "line" and (accented := names.str.contains("[\u0300-\u036f]")).any():
+        # An accent may be saved as a mark of its own. Where a file has both forms of a name, they are one.
+        composed = names[accented].str.normalize("NFC")
+        twins = dict(zip(names[accented][composed.isin(names)], composed[composed.isin(names)], strict=True))
+        again, names = pd.factorize(pd.Series(names).replace(twins))
+        merged = again[merged]
     parts = np.split(merged, np.cumsum([len(column.categories) for column in columns])[:-1])
     codes = [part[column.codes.to_numpy()] for part, column in zip(parts, columns, strict=True)]
     rows = np.concatenate([np.stack(codes[i : i + len(roles)], axis=1) for i in range(0, len(codes), len(roles))])
