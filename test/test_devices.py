@@ -70,6 +70,8 @@ def explained(kg, model, folder):
 
 @pytest.mark.parametrize("path", [symbolic, trained, regularised, solved, explained])
 def test_no_tensor_is_made_on_the_default_device(path, umls, model_file, tmp_path, device):
+    if path in (trained, solved) and torch.__version__ < "2.13":
+        pytest.skip("an older torch's optimisers count their steps on the default device")
     kg, model = umls.to(device), kgcr.load_model(model_file, device)
     expected = path(kg, model, tmp_path)
     with torch.device("meta"):

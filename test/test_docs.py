@@ -38,6 +38,7 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
 def test_an_example_runs(example, monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "argv", [example, "--epochs", "1"])
     monkeypatch.setenv("PYSTOW_HOME", str(tmp_path))
+    monkeypatch.setattr("logging.disable", lambda level: None)
     runpy.run_path(ROOT / "examples" / example)
     assert re.search(r"with CompilE: test MRR 0\.\d+|\(observed\)", capsys.readouterr().out)
 

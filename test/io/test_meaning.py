@@ -89,7 +89,7 @@ def test_the_option_that_a_refusal_names_reads_the_file_rightly(case, cli, tmp_p
     content, option, expected = REFUSED[case]
     path, graphs = write(tmp_path / "g.csv", content), []
     assert re.search(re.escape(option) + r"(?![\w=]|,\w)", cli.error("info", path))
-    monkeypatch.setattr("torch_kgcr.graph.graph_health", lambda kg: graphs.append(kg) or {})
+    monkeypatch.setattr("torch_kgcr.workflows.inspection.graph_health", lambda kg: graphs.append(kg) or {})
     cli("info", path, *option.split(), "--json")
     assert names(graphs[0]) == sorted(expected)
 

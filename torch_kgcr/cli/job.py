@@ -6,9 +6,10 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import click
@@ -73,12 +74,19 @@ def started(source: str, reading: dict[str, Any], device_name: str, memory: str,
             stack.enter_context(distributed.shared())
         stack.enter_context(memory_budget(memory))
         stack.enter_context(warnings.catch_warnings(action="always", category=PartialModelWarning))
-        warnings.showwarning = lambda message, *_: log.warning("%s", message)  # type: ignore[assignment]
+        warnings.showwarning = partial(_show_warning, warnings.showwarning)
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.INFO)
         log.addHandler(notes := _Notes())
         stack.callback(log.removeHandler, notes)
         yield Job(source, reading, device, as_json)
+
+
+def _show_warning(usual: Callable[..., None], message: Any, category: type, *rest: Any) -> None:
+    if category is PartialModelWarning:
+        log.warning("%s", message)
+    else:
+        usual(message, category, *rest)
 
 
 def _device(name: str) -> torch.device:
