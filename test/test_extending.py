@@ -7,10 +7,19 @@ import torch
 from oracles import links_of
 from torch.nn import BatchNorm1d, Embedding, Module, Parameter
 
-from torch_kgcr import InputError, as_scorer, evaluate_links, evaluate_queries, load_model, sample_queries, save_model
+from torch_kgcr import (
+    InputError,
+    as_scorer,
+    evaluate_links,
+    evaluate_queries,
+    load_model,
+    sample_queries,
+    save_model,
+    workflows,
+)
 from torch_kgcr import train as train_model
 from torch_kgcr.explain import explain
-from torch_kgcr.nn import CIBLE, CQD, CalibratedCQD, CQDHybrid, Solver, register
+from torch_kgcr.nn import CIBLE, CQD, CalibratedCQD, CQDHybrid, Solver, make_solver, register
 from torch_kgcr.training import train_solver
 
 BOUND = []
@@ -158,3 +167,26 @@ def test_all_that_a_solver_has_fitted_is_in_its_state_dict(model, umls):
     known = umls.observed("test")
     anew = CalibratedCQD(model, known, calibration=fitted.calibration, adapters=fitted.adapters)
     assert torch.equal(fitted.bind(known)(queries), anew(queries)) and torch.equal(other(queries), fitted(queries))
+
+
+def test_a_setting_is_saved_or_refused_and_never_dropped(umls, tmp_path):
+    save_model(LastHop(135, 46, scale={"a": [1, 2]}), tmp_path / "solver", umls)
+    assert load_model(tmp_path / "solver").scale == {"a": [1, 2]}
+    for value in (torch.tanh, torch.nn.Tanh()):
+        with pytest.raises(InputError, match="cannot save the setting scale"):
+            save_model(LastHop(135, 46, scale=value), tmp_path / "solver", umls)
+
+
+def test_a_saved_solver_takes_settings_is_tuned_and_lends_its_predictor(model, umls, tmp_path):
+    save_model(CalibratedCQD(model, umls.train, adapters={"2p": torch.ones(2, 10)}), path := tmp_path / "solver", umls)
+    solver = make_solver(None, load_model(path), umls.train, beam=3)
+    assert solver.beam == 3 and solver.adapters["2p"].sum() == 20
+    with pytest.raises(InputError, match="beam"):
+        make_solver(None, solver, umls.train, beam=0)
+    with pytest.raises(InputError, match="pass solver.model"):
+        evaluate_links(solver, umls)
+    assert workflows.evaluate(umls, path, types=["2i"], pairs=10, tune=True).summary["rows"][0]["mrr"] > 0.3
+    assert (
+        workflows.explain(umls, path, "virus", "causes").summary
+        == workflows.explain(umls, model, "virus", "causes").summary
+    )

@@ -28,7 +28,7 @@ def _checkpoint_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Con
     """Format 1 held parameters but no buffers, and Adagrad's sums of squares."""
     names = [name.removeprefix("squares.") for name in tensors if name.startswith("squares.")]
     state = {name: {"sum": {"tensor": f"squares.{name}"}} for name in names}
-    return tensors, about | {"optimizer": state, "rates": [], "scheduler": None}
+    return tensors, about | {"optimizer": state, "groups": [], "scheduler": None, "setup": None}
 
 
 _FROM_1 = {"model": _model_from_1, "checkpoint": _checkpoint_from_1}

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 import torch
 from oracles import graph_of, links_of, random_links
-from torch_geometric.data import HeteroData, InMemoryDataset
+from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.transforms import RandomLinkSplit
 
 from torch_kgcr import InputError, KnowledgeGraph, evaluate_links, read_graph, train
@@ -62,12 +62,13 @@ def test_mirrors_stay_together_and_other_links_between_two_entities_do_not():
         "reverse": [(t, "r", h) for h, _, t in base],
         "duplicate": [(h, "copy", t) for h, _, t in most],
         "inverse": [(t, "back", h) for h, _, t in most],
-        "unrelated": [(h, "rare", t) for h, _, t in base[::4]],
+        "half an inverse": [(t, "back", h) for h, _, t in base[::2]],
+        "unrelated": [(h, "q", t) for h, _, t in base[::4]] + named(1, 150, 300, "q"),
     }
     for kind, extra in kinds.items():
         found = splits(base + extra)
         twin = {frozenset((h, t)): found[h, r, t] for h, r, t in base}
-        parted = sum(found[h, r, t] != twin[frozenset((h, t))] for h, r, t in extra)
+        parted = sum(found[h, r, t] != twin.get(frozenset((h, t)), found[h, r, t]) for h, r, t in extra)
         assert parted > 40 if kind == "unrelated" else parted == 0
         assert Counter(found.values())["test"] == pytest.approx(len(found) / 10, rel=0.25)
 
@@ -118,11 +119,19 @@ def test_a_cut_by_time_never_goes_through_a_large_tie():
 
 
 @pytest.mark.parametrize(
-    "times", [["12.2015", "01.2016", "02.2016"], ["31122015", "01012016", "02012016"], ["2015.8", "2015.9", "2015.10"]]
+    "times",
+    [
+        "12.2015 01.2016 02.2016",
+        "31122015 01012016 02012016",
+        "2015.8 2015.9 2015.10",
+        "2015.1 2015.10 2015.40",
+        "311215 010116 020116",
+        "1215 0116 0216",
+    ],
 )
 def test_dates_that_look_like_numbers_are_refused(times):
     with pytest.raises(InputError, match="may be a number or a date"):
-        by_time(times)
+        by_time(times.split())
 
 
 LINKS = set(random.Random(0).sample([(h, (h + t) % 3, t) for h in range(40) for t in range(h)], 200))
@@ -137,6 +146,7 @@ LINKS = set(random.Random(0).sample([(h, (h + t) % 3, t) for h in range(40) for 
         {"split_labels": True},
         {"disjoint_train_ratio": 0.3},
         {"key": "edge_type"},
+        {"key": "target"},
     ],
 )
 @pytest.mark.parametrize("relations", [1, 3])
@@ -144,8 +154,8 @@ def test_random_link_split_is_followed_without_its_false_links(options, relation
     links = {(h, r % relations, t) for h, r, t in LINKS}
     data = graph_of(links, 40, relations)
     del data.num_relations
-    if relations > 1 and "key" not in options:
-        data.edge_label = data.edge_type
+    if relations > 1:
+        data[options.get("key", "edge_label")] = data.edge_type
     outputs = RandomLinkSplit(0.1, 0.2, **options)(data)
     for kg in (KnowledgeGraph(*outputs), read_graph(outputs)):
         assert [kg.split(split).num_edges for split in ("train", "val", "test")] == [140, 20, 40]
@@ -179,3 +189,27 @@ def test_a_test_mask_alone_is_followed_and_a_dataset_is_its_graph():
     for source in (data, dataset):
         kg = read_graph(source)
         assert (links_of(kg.test), kg.train.num_edges) == (set(sorted(LINKS)[:30]), 170)
+
+
+def test_random_link_split_of_bare_edges_has_one_relation():
+    kg = read_graph(RandomLinkSplit(0.1, 0.2)(Data(edge_index=graph_of(LINKS, 40, 3).edge_index, num_nodes=40)))
+    assert repr(kg) == "KnowledgeGraph(entities=40, relations=1, train=140, val=20, test=40)"
+
+
+def test_other_ways_to_hold_links_out_are_followed_or_refused():
+    def given(**attributes):
+        return read_graph(graph_of(sorted(LINKS), 40, 3).update(attributes))
+
+    first = torch.arange(200) < 30
+    assert given(valid_mask=first).val.num_edges == 30
+    for name, value in {
+        "test_edge_mask": first,
+        "test_idx": torch.arange(30),
+        "test_edge_index": torch.tensor([[1], [0]]),
+        "split": first.long(),
+        "edge_label": first.long(),
+    }.items():
+        with pytest.raises(InputError, match=f"the graph's {name} may"):
+            given(**{name: value})
+    of_nodes = given(train_idx=torch.arange(9), train_y=torch.ones(9), test_mask=torch.arange(40) < 5)
+    assert links_of(of_nodes.test) == links_of(given().test)

@@ -7,6 +7,7 @@ import random
 import re
 import zipfile
 
+import networkx as nx
 import pandas as pd
 import pytest
 
@@ -20,10 +21,11 @@ SPLIT = ["train"] * 24 + ["val"] * 4 + ["test"] * 8
 
 
 def rows(template, header="", links=LINKS):
-    lines = [
-        template.format(h=h, r=r, t=t, i=i, odd=i % 2, sign=2 * (i % 2) - 1, flag=bool(i % 2), split=SPLIT[i])
-        for i, (h, r, t) in enumerate(links)
+    labels = [
+        {"odd": 0, "sign": -1, "flag": False, "verdict": "incorrect", "mark": ""},
+        {"odd": 1, "sign": 1, "flag": True, "verdict": "correct", "mark": "x"},
     ]
+    lines = [template.format(h=h, r=r, t=t, i=i, split=SPLIT[i], **labels[i % 2]) for i, (h, r, t) in enumerate(links)]
     return "\n".join([header] * bool(header) + lines) + "\n"
 
 
@@ -50,6 +52,7 @@ READ = {
     "g.tsv.xz": lzma.compress(TSV.encode()),
     "gephi.csv": rows("{h},{t},Directed,{r}", "Source,Target,Type,Label"),
     "all_true.csv": rows("{h},{r},{t},1", "head,relation,tail,label"),
+    "no_split.csv": rows("{h},{r},{t},1.{i},train", "head,relation,tail,fold_change,by").replace("train", "bus", 9),
     "typed.csv": rows("{h},thing,{r},{t},thing", "head,head_type,relation,tail,tail_type"),
 }
 
@@ -62,11 +65,20 @@ def test_what_cannot_mean_anything_else_is_read(name, tmp_path):
 TRUE = LINKS[1::2]
 TYPED = [(f"drug:{i % 6}", "hits", f"protein:{i // 6}") for i in range(36)]
 BY_TYPE = "".join(f"drug,{i % 6},hits,protein,{i // 6}\n" for i in range(36))
+THREE_TYPES = "x_type,head,relation,y_type,tail,rel_type\n" + BY_TYPE.replace("\n", ",a\n")
+MARKED = rows("{h},{r},{t},{mark}", "head,relation,tail,use")
 REFUSED = {
     "label": (rows("{h},{r},{t},{sign}", "head,relation,tail,label"), "--where label=1", TRUE),
     "label or relation": (rows("{h},{r},{t},{odd}", "source,interaction,target,label"), "--where label=1", TRUE),
     "any flag": (rows("{h},{r},{t},{flag}", "head,relation,tail,checked"), "--where checked=true", TRUE),
     "negated": (rows("{h},{r},{t},{flag}", "head,relation,tail,negated"), "--where negated=false", LINKS[::2]),
+    "a verdict": (rows("{h},{r},{t},{verdict}", "head,relation,tail,review"), "--where review=correct", TRUE),
+    "marked": (MARKED.replace("use", "negated", 1), "--where negated=", LINKS[::2]),
+    "qualifier": (MARKED.replace(",x", ",NOT"), "--where use=", LINKS[::2]),
+    "marked as test": (MARKED.replace(",x", ",test"), "--ignore use", LINKS),
+    "short splits": (rows("{h},{r},{t},{split:.2}", "head,relation,tail,use"), "--ignore use", LINKS),
+    "namespaces": ("head_ns,head,relation,tail_ns,tail\n" + BY_TYPE, "--entity-types head_ns,tail_ns", TYPED),
+    "three types": (THREE_TYPES, "--entity-types x_type,y_type", TYPED),
     "no header": (rows("{h}\t{r}\t{t}\t{sign}"), "--where 4=1", TRUE),
     "a flag of no account": (rows("{h},{r},{t},{odd}", "head,relation,tail,old"), "--ignore old", LINKS),
     "types": ("head_type,head,relation,tail_type,tail\n" + BY_TYPE, "--entity-types head_type,tail_type", TYPED),
@@ -161,11 +173,39 @@ def test_a_zip_of_one_file_is_that_file(tmp_path):
     assert names(read_graph(tmp_path / "g.zip")) == sorted(LINKS)
 
 
-@pytest.mark.parametrize("stems", [("train.tsv", "a.tsv", "b.tsv"), ("train.tsv", "valid.tsv", "test_2024.tsv")])
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ("train.tsv", "a.tsv", "b.tsv"),
+        ("train.tsv", "valid.tsv", "test_2024.tsv"),
+        ("train.tsv", "valid.tsv", "testA.tsv"),
+        ("train.tsv", "valid.dat", "tst.dat"),
+    ],
+)
 def test_a_file_that_may_be_a_split_is_not_passed_over(stems, tmp_path):
     split_files(tmp_path, stems)
     with pytest.raises(InputError, match="cannot tell whether .* is a split"):
         read_graph(tmp_path)
+
+
+def test_a_folders_other_tables_are_named_and_its_programs_and_false_links_are_not(tmp_path):
+    split_files(tmp_path, ("train.tsv", "valid.tsv", "extra.tsv"))
+    for name in ("test.py", "test_neg.txt"):
+        write(tmp_path / name, TSV)
+    assert read_graph(tmp_path).notes == ["Files not read: extra.tsv."]
+
+
+def test_nested_fields_and_a_split_column_that_holds_nothing_out_are_named(tmp_path):
+    assert read_graph(write(tmp_path / "g.jsonl", READ["links.jsonl"])).notes == ["Columns not read: by."]
+    path = write(tmp_path / "g.csv", rows("{h},{r},{t},train", "head,relation,tail,split"))
+    assert "--ignore split" in read_graph(path).notes[0]
+
+
+def test_the_labels_of_a_networkx_graph_count_as_a_tables_do():
+    graph = nx.MultiDiGraph([(h, t, {"relation": r, "label": i % 2}) for i, (h, r, t) in enumerate(LINKS)])
+    with pytest.raises(InputError, match="--where label=1"):
+        read_graph(graph)
+    assert names(read_graph(graph, where={"label": 1}, split=False)) == sorted(TRUE)
 
 
 def test_a_split_column_is_followed_or_refused(tmp_path):

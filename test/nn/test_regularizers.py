@@ -190,3 +190,18 @@ def test_a_large_weight_does_not_flatten_embeddings_that_start_tiny():
         (model.loss(*batch) + N3(0.01)(model, *batch) + regularizer(model, *batch)).backward()
         optimizer.step()
     assert evaluate_links(model, kg, "val")["mrr"] > 0.55  # Without the damping it is 0.13.
+
+
+def test_a_large_weight_does_not_flatten_a_pyg_model():
+    kg, found = read_graph("kinships"), []
+    for ease_in in (True, False):
+        torch.manual_seed(0)
+        model, facts = kge.ComplEx(kg.num_nodes, kg.num_relations, 32), triples_of(kg.train)
+        regularizer = CompilE(kg.train, 1.0, max_facts=32, ease_in=ease_in)
+        optimizer = torch.optim.Adagrad(model.parameters(), lr=0.1)
+        for batch in facts[:, torch.randint(facts.shape[1], (150, 1000))].unbind(1):
+            optimizer.zero_grad()
+            (model.loss(*batch) + regularizer(model, *batch)).backward()
+            optimizer.step()
+        found.append(evaluate_links(model, kg, "val")["mrr"])
+    assert found[0] > 0.5 > 0.25 > found[1]

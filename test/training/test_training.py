@@ -4,9 +4,11 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
 
 from torch_kgcr import InputError, TripleIndex, evaluate_links, load_model, memory_budget, read_graph, save_model, train
 from torch_kgcr.nn import N3
@@ -173,3 +175,41 @@ def test_training_leaves_the_random_state_alone(umls):
     before = torch.get_rng_state()
     train(umls, **QUICK | {"epochs": 1})
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def trainer_of(kg, lr=0.1, dropout=0.0, **own):
+    torch.manual_seed(0)
+    recipe = Recipe(**QUICK)
+    task = LinkTask(recipe.changed(dropout=dropout).build(kg.train), kg, recipe)
+    return Trainer(task, replace(recipe.schedule, lr=lr), **own)
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [partial(OneCycleLR, max_lr=0.1, total_steps=30), partial(ReduceLROnPlateau, mode="max", patience=0, threshold=99)],
+)
+def test_a_scheduler_resumes_to_the_same_weights(scheduler, umls, tmp_path):
+    whole, begun, resumed = (trainer_of(umls, optimizer=torch.optim.Adam, scheduler=scheduler) for _ in range(3))
+    whole.run()
+    begun.run(2, tmp_path / "checkpoint")
+    with patch.object(resumed, "epoch", wraps=resumed.epoch) as epoch:
+        resumed.run(3, tmp_path / "checkpoint")
+    assert epoch.call_count == 1 and same(whole.module, resumed.module)
+    assert whole.optimizer.param_groups[0]["lr"] < 0.1
+
+
+@pytest.mark.parametrize("change", [{"lr": 0.5}, {"dropout": 0.5}])
+def test_a_checkpoint_of_other_settings_is_not_resumed(change, umls, tmp_path):
+    trainer_of(umls).run(1, tmp_path / "checkpoint")
+    fresh, after = trainer_of(umls, **change), trainer_of(umls, **change)
+    fresh.run(1)
+    after.run(1, tmp_path / "checkpoint")
+    assert same(fresh.module, after.module)
+
+
+def test_settings_may_be_numpys_and_metrics_go_into_a_users_checkpoint(umls, tmp_path):
+    model = train(umls, "n3", hidden_channels=np.int64(4), epochs=1, lr=np.float32(0.5))
+    save_model(model, tmp_path / "model")
+    assert load_model(tmp_path / "model").record.recipe.lr == 0.5
+    torch.save(metrics := evaluate_links(model, umls), tmp_path / "metrics")
+    assert torch.load(tmp_path / "metrics") == metrics

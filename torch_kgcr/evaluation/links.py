@@ -1,6 +1,8 @@
 """Filtered link prediction."""
 
+from collections import OrderedDict
 from copy import copy
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,6 +31,16 @@ class LinkMetrics(dict[str, float]):
 
     mirrored: int = 0
     without_mirrors: dict[str, float] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """``torch.load`` refuses classes that it does not know, and users keep metrics in their checkpoints."""
+        return (
+            OrderedDict,
+            (),
+            {"mirrored": self.mirrored, "without_mirrors": self.without_mirrors},
+            None,
+            iter(self.items()),
+        )
 
     def __repr__(self) -> str:
         rest = f"; without the {self.mirrored:,} links that have a mirror in train: {self.without_mirrors}"

@@ -1,12 +1,17 @@
 """Converting between PyG ``Data`` and ``[3, E]`` tensors of head, relation and tail."""
 
+import re
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.errors import InputError
+from torch_kgcr.errors import InputError, unknown
 
 _STEMS = {"train": "train_", "val": "valid_", "test": "test_"}
+_MASKS = {"train_mask": "train", "val_mask": "val", "valid_mask": "val", "test_mask": "test"}
+_SPLIT_WORD = re.compile(r"(^|_)(train|val|valid|test|split)(_|$)")
 
 
 def to_data(triples: Tensor, num_nodes: int, num_relations: int) -> Data:
@@ -23,12 +28,15 @@ def triples_of(data: Data, split: str = "train") -> Tensor:
     """
     if not isinstance(data, Data) or data.edge_index is None or "edge_type" not in data:
         raise InputError(f"expected a Data with edge_index and edge_type, such as kg.train; got {data!r}")
+    if split not in _STEMS:
+        raise unknown("split", split, _STEMS)
+    check_splits_known(data)
     stem = _STEMS[split] if "train_edge_index" in data else ""
     (head, tail), rel = data[f"{stem}edge_index"], data[f"{stem}edge_type"]
     if rel.shape != head.shape:
         raise InputError(f"edge_type has shape {list(rel.shape)} for {len(head)} edges")
     triples = torch.stack([head, rel, tail]).long()
-    masks = {name: data[f"{name}_mask"].bool() for name in _STEMS if has_edge_mask(data, f"{name}_mask")}
+    masks = edge_masks(data)
     if stem or not masks:
         return triples
     if split in masks:
@@ -37,9 +45,25 @@ def triples_of(data: Data, split: str = "train") -> Tensor:
     return triples[:, rest if split == "train" else slice(0)]
 
 
-def has_edge_mask(data: Data, mask: str) -> bool:
-    """Whether ``data`` has this mask, with one entry an edge."""
-    return mask in data and data[mask].shape == data.edge_type.shape
+def edge_masks(store: Any) -> dict[str, Tensor]:
+    """The masks of a ``Data`` or an edge store that have one entry an edge, by their split."""
+    shape = store.edge_index.shape[1:]
+    return {split: store[key].bool() for key, split in _MASKS.items() if key in store and store[key].shape == shape}
+
+
+def check_splits_known(store: Any) -> None:
+    """Refuses a ``Data`` or an edge store that may hold links out in a way of its own."""
+    for key in filter(_SPLIT_WORD.search, store.keys()):
+        if key in _MASKS or (
+            "train_edge_index" in store and re.fullmatch(r"(train|valid|test)_edge_(index|type)", key)
+        ):
+            continue
+        of_edges = "edge" in key or getattr(store[key], "shape", ())[:1] == (store.num_edges,) != (store.num_nodes,)
+        if of_edges or (key.endswith(("_idx", "_index")) and not {"y", "train_y"} & set(store.keys())):
+            raise InputError(
+                f"the graph's {key} may hold links out; give its splits as train_mask, val_mask and test_mask, "
+                "with one entry an edge, or delete it if it does not"
+            )
 
 
 def sizes_of(*graphs: Data, num_relations: int | None = None) -> tuple[int, int]:

@@ -168,7 +168,8 @@ class KnowledgeGraph:
         """Finds the held-out links that an observed link gives away.
 
         A *mirror* of ``(h, r, t)`` is the reverse link ``(t, r, h)``, or a link between ``h`` and ``t`` under a
-        relation that nearly duplicates or inverts ``r``: each of the two has 60% of its links in common with the other.
+        relation that nearly duplicates or inverts ``r``: each of the two has 60% of its links in common with the other,
+        or one has 90% and at least 20.
 
         Args:
             split: ``"val"`` or ``"test"``.

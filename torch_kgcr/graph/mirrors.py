@@ -7,14 +7,15 @@ from torch import Tensor
 
 from torch_kgcr.graph.sparse import expand, find, unrolled
 
-TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other.
+TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other,
+PART_SHARE, PART_LINKS = 0.9, 20  # or if one has this share and this many, as father_of has with child_of.
 
 
 def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     """Pairs each link with its mirrors.
 
     A mirror of ``(h, r, t)`` is ``(t, r, h)``, or ``(h, s, t)`` where ``s`` nearly duplicates ``r``, or ``(t, s, h)``
-    where ``s`` nearly inverts it.
+    where ``s`` nearly inverts it. Either relation may also be just a part of the other.
 
     Args:
         triples: ``[3, E]`` distinct links.
@@ -42,7 +43,8 @@ def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     key, slot = key.unique(return_inverse=True)
     shared = torch.zeros_like(key).index_add_(0, slot, times)
     left, right, size = key // 2 // num_relations, key // 2 % num_relations, rel.bincount(minlength=num_relations)
-    twins = key[(left == right) | (shared >= TWIN_SHARE * size[left].maximum(size[right]))]
+    part = shared >= (PART_SHARE * size[left].minimum(size[right])).clamp(min=PART_LINKS)
+    twins = key[(left == right) | part | (shared >= TWIN_SHARE * size[left].maximum(size[right]))]
     found = [  # A link from an entity to itself has both directions.
         torch.stack([one, other])[:, find(twins, key)[1] | find(twins, key + (head[one] == tail[one]))[1]]
         for one, other, key in neighbors()

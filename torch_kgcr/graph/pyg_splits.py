@@ -5,19 +5,18 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph.edges import has_edge_mask, sizes_of, triple_keys, triples_of
-
-_KEYS = ("edge_label", "pos_edge_label", "edge_type", "pos_edge_type")
+from torch_kgcr.graph.edges import edge_masks, sizes_of, triple_keys, triples_of
 
 
 def label_key(data: Data) -> str | None:
     """The attribute under which ``RandomLinkSplit`` left its labels, if ``data`` is one of its outputs."""
-    return next((key for key in _KEYS if f"{key}_index" in data), None)
+    keys = (key for key in sorted(data.keys()) if f"{key}_index" in data and not key.startswith("neg_"))
+    return next((key for key in keys if data[f"{key}_index"].shape[:-1] == (2,)), None)
 
 
 def has_splits(data: Data) -> bool:
     """Whether one ``Data`` says which of its links are held out."""
-    return any(has_edge_mask(data, f"{split}_mask") for split in ("train", "val", "test")) or "train_edge_index" in data
+    return data.edge_index is not None and bool(edge_masks(data)) or "train_edge_index" in data
 
 
 def split_triples(train: Data, val: Data | None, test: Data | None) -> list[Tensor]:

@@ -14,6 +14,8 @@ from torch_kgcr.io.links import read_links
 
 _WORDS = SPELLINGS | {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
 _FILLERS = "set|data|triples|triplets|links|edges|facts|split|2id"
+_HINTS = {"val": "val|valid|validation|dev|eval|evaluation", "test": "test|testing|tst|h[eo]ld_?out"}
+_NO_SPLIT = r"neg|false|\.(py|ipynb|sh|log|md|ya?ml)$"
 _NOT_LINKS = "readme|licen[cs]e|notes|stat|entit|relation|types|names|vocab|2id|id2"
 
 
@@ -33,14 +35,29 @@ def split_files(folder: File) -> dict[str, File]:
                 raise InputError(f"{folder} has both {fits[0].name} and {fits[1].name}; keep one")
             if fits:
                 found[split] = fits[0]
-    for path in (path for path in files if "train" in found and len(found) < 3 and path not in found.values()):
-        stem = plain_name(path).stem
-        if _WORDS.keys() & set(re.findall("[a-z]+", stem)) or (len(found) == 1 and not re.search(_NOT_LINKS, stem)):
+    missing = "|".join(pattern for split, pattern in _HINTS.items() if split not in found)
+    for path in (path for path in _others(folder, found) if "train" in found and missing):
+        name = plain_name(path)
+        hinted = re.search(f"(?<![a-z])({missing})(set|data|[a-z])?(?![a-z])", name.stem)
+        if hinted or (len(found) == 1 and path in files and not re.search(_NOT_LINKS, name.stem)):
             raise InputError(
                 f"{folder}: cannot tell whether {path.name} is a split; call the files train, valid and test, "
                 f"or give {found['train'].name} itself as the graph to have it split"
             )
     return {split: found[split] for split in SPLITS if split in found}
+
+
+def _others(folder: File, found: dict[str, File]) -> list[File]:
+    """What a folder holds beside its splits, less programs, prose and false links."""
+    read = set(map(plain_name, found.values()))
+    return [p for p in entries(folder) if plain_name(p) not in read and not re.search(_NO_SPLIT, p.name.lower())]
+
+
+def unread_note(folder: File) -> list[str]:
+    """A note on a folder's tables that may hold links and are no split, if it has any."""
+    others = [path for path in _others(folder, split_files(folder)) if not re.search(_NOT_LINKS, path.name.lower())]
+    names = [path.name for path in others if path.is_file() and plain_name(path).suffix in (*tables.KINDS, *rdf.KINDS)]
+    return [f"Files not read: {', '.join(names)}."] if names else []
 
 
 def _only_copy(packed: File, files: list[File]) -> bool:

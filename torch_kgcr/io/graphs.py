@@ -90,6 +90,7 @@ def read_graph(
     else:
         kg, whole = betae.read_graph(source) if is_betae else source, False
     if isinstance(source, File):
+        kg.notes += folders.unread_note(source) if parts and source.is_dir() else []
         kg.source = source.resolve() if isinstance(source, Path) else source
     return random_split(kg, split_seed) if split and whole else kg
 
@@ -157,6 +158,8 @@ def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph
     kg.dropped |= sum((Counter(table.attrs["dropped"]) for table in tables), Counter())
     if skipped := dict.fromkeys(name for table in tables for name in table.attrs["skipped"]):
         kg.notes.append(f"Columns not read: {', '.join(skipped)}.")
+    if (name := tables[0].attrs.get("split")) and kg.val.num_edges + kg.test.num_edges == 0:
+        kg.notes.append(f"The column {name!r} holds no link out; pass --ignore {name} to have the links split.")
     kg.notes += [] if is_rdf else names.look_alikes(relations) + names.look_alikes(entity_names)
     return kg, len(found) == 1 and not options.temporal
 

@@ -11,10 +11,11 @@ from torch_kgcr.errors import InputError, unknown
 ROLES = ("head", "relation", "tail")
 _PAIRS = "head/tail subject/object source/target from/to src/dst subj/obj entity1/entity2 node1/node2"
 ENDS = [tuple(pair.split("/")) for pair in _PAIRS.split()]
-_RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "interaction"}
+RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "interaction"}
 _MAYBE_RELATIONS = {"property", "edge", "link", "type", "label", "kind"}
 _TIMES = {"time", "timestamp", "date", "datetime", "year"}
 _NEO4J = {"start": "head", "end": "tail", "type": "relation"}
+NESTED = "\0nested"  # The text of a cell that holds a list or an object.
 NUMBER = r"[-+]?[\d.][\d.,:/ eETZ+%-]*"  # Or a date.
 
 
@@ -134,10 +135,12 @@ def _by_name(cells: pd.DataFrame, words: list[str]) -> list[int]:
         )
     (head,), (tail,) = heads, tails
     others = [i for i in cells if i not in (head, tail) and len(values(cells, i))]
-    texts = [i for i in others if not values(cells, i).str.fullmatch(f"{NUMBER}|(un)?directed|true|false").all()]
+    texts = [
+        i for i in others if not values(cells, i).str.fullmatch(f"{NUMBER}|{NESTED}|(un)?directed|true|false").all()
+    ]
     only = [i for i in texts if len(texts) == 1 and (words[i] in _MAYBE_RELATIONS or head < i < tail)]
     only += [i for i in others if not only and names[i].casefold() in ("edge_type", "type_id")]
-    if len(relations := named(_RELATIONS) or only) != 1:
+    if len(relations := named(RELATIONS) or only) != 1:
         ways = [f"--columns {names[head]},{names[i]},{names[tail]}" for i in relations or texts or others][:4]
         one = f"--columns {names[head]},{names[tail]} if all links are of one relation"
         way_out = "Pass " + ", or ".join([*ways, one] if texts else [one, *ways]) + "."

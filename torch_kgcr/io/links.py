@@ -7,15 +7,19 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
-from torch_kgcr.io.layout import ENDS, ROLES, Format, ambiguous, column, link_columns, values
+from torch_kgcr.io.layout import ENDS, NESTED, RELATIONS, ROLES, Format, ambiguous, column, link_columns, values
 from torch_kgcr.io.tables import filled
 
 ONE_RELATION = "link"
-_TRUE = r"\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?"
-_FALSE = r"0(\.0*)?|-1(\.0*)?|f(alse)?|no?|neg(ative)?"
+_TRUE = r"\+|\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?|correct|valid|right|accepted"
+_FALSE = r"-|0(\.0*)?|-1(\.0*)?|f(alse)?|n(ot?)?|neg(ative|ated)?|incorrect|invalid|wrong|rejected"
+_SURELY_FALSE = ["false", "negative", "negated", "not", "incorrect", "invalid", "wrong", "rejected"]
 _TRUTH_NAME = r"(is|has)?_?(label|y|true|false|truth|negat(ed|ive|ion)|positive|valid|correct|exists?|holds|polarity)"
-_SPLIT_NAME = r"(\w*[_ ])?(split|partition|fold|subset|is_?(train|test|val\w*)|(train|test|val\w*)_mask)(_\w+)?"
-_TYPE_NAME = r"[\W_]*(type|kind|category|class|namespace|labels?)s?[\W_]*"
+_SPLIT_NAME = (
+    r"(\w*[_ ])?(split|partition|fold|subset|is_?(train|test|val\w*)|(train|test|val\w*)_mask)(_(id|name|\d+))?"
+)
+_SPLIT_WORD = r"tr(n|ain(ing)?)?|learn|va(l(id(ation)?)?)?|dev|eval|te|tst|test(ing)?|h[eo]ld[ _-]?out"
+_TYPE_WORDS = ("type", "kind", "category", "class", "namespace", "ns", "db", "prefix", "label")
 
 
 def place(table: pd.DataFrame, line: int) -> str:
@@ -45,7 +49,7 @@ def read_links(cells: pd.DataFrame, options: Format) -> pd.DataFrame:
 
     table = pd.DataFrame({role: cells[i] for role, i in roles.items() if role != "time" or options.temporal})
     table.attrs = cells.attrs | {"dropped": dropped, "where": len(where), "columns": [names[i] for i in shown]}
-    complete = pd.DataFrame({role: filled(cell) for role, cell in table.items()}, table.index)
+    complete = pd.DataFrame({role: filled(cell) & (cell != NESTED) for role, cell in table.items()}, table.index)
     if (short := ~complete.all(axis=1)).any():
         count, wanted = int(complete.loc[short.idxmax()].sum()), " and ".join(", ".join(table).rsplit(", ", 1))
         raise InputError(
@@ -85,11 +89,15 @@ def _keep(cells: pd.DataFrame, rows: pd.Series) -> tuple[pd.DataFrame, int]:
 
 def _type_columns(cells: pd.DataFrame, extras: list[int]) -> list[int]:
     """The columns of the head's type and the tail's: a pair of names such as ``source_kind`` and ``target_kind``."""
-    parts = {i: re.split(_TYPE_NAME, cells.attrs["names"][i].casefold()) for i in extras}
-    owners = {i: split[0] + split[-1] for i, split in parts.items() if len(split) == 3}
-    ends = [i for i, owner in owners.items() if any(owner in pair for pair in ENDS)]
-    pair = ends if len(ends) == 2 else [i for i, owner in owners.items() if owner]
-    return sorted(pair, key=lambda i: owners[i] in {tail for _, tail in ENDS}) if len(pair) == 2 else []
+    names = {i: re.sub(r"[\W_]", "", cells.attrs["names"][i].casefold()) for i in extras}
+    for kind in _TYPE_WORDS:
+        owners = {i: re.sub(f"{kind}s?", "", name) for i, name in names.items() if kind in name}
+        ends = [i for i, owner in owners.items() if any(owner in pair for pair in ENDS)]
+        others = [i for i, owner in owners.items() if owner not in {"", "edge", "link", *RELATIONS} and len(kind) > 2]
+        if len(pair := ends if len(ends) == 2 else others) == 2:
+            return sorted(pair, key=lambda i: owners[i] in {tail for _, tail in ENDS})
+    pair = [i for wanted in ("domain", "range") for i in extras if names[i] == wanted]
+    return pair if len(pair) == 2 else []
 
 
 def _split_column(cells: pd.DataFrame, i: int, shown: list[int], options: Format) -> pd.Series | None:
@@ -98,9 +106,9 @@ def _split_column(cells: pd.DataFrame, i: int, shown: list[int], options: Format
     given = dict(zip((str(value).lower() for value in options.splits or ()), SPLITS, strict=False))
     spellings: Mapping[str, str] = given or SPELLINGS
     by_name = re.fullmatch(_SPLIT_NAME, name.casefold()) or name.casefold() == "set" and len(found) <= 3
-    if not by_name and not (
-        found.isin(list(given)).all() or found.isin(["train", "training"]).any() and len(found) < 6
-    ):
+    words = found[found.str.fullmatch(_SPLIT_WORD)] if len(found) < 6 else found[:0]
+    by_value = len(words) > 1 or (len(words) == len(found) and words.str.match("train|test|h").any())
+    if not (by_name or by_value or found.isin(list(given)).all()):
         return None
     if options.temporal or not found.isin(list(spellings)).any():
         order = "0,1,2" if found.isin(["0", "1", "2"]).all() else "TRAIN,VALID,TEST"
@@ -110,7 +118,9 @@ def _split_column(cells: pd.DataFrame, i: int, shown: list[int], options: Format
     split = cells[i].map(lambda text: spellings.get(text.strip().lower(), "")).astype(object)
     if (split == "").any():
         error = unknown("split", cells[i][line := (split == "").idxmax()], given or SPLITS)
-        raise InputError(f"{place(cells, line)}: {error} (other words go in --splits TRAIN,VALID,TEST)")
+        raise InputError(
+            f"{place(cells, line)}: {error} (other words go in --splits TRAIN,VALID,TEST; or --ignore {name})"
+        )
     return split
 
 
@@ -122,11 +132,13 @@ def _check_truth(cells: pd.DataFrame, i: int, shown: list[int]) -> None:
         raise ambiguous(cells, shown, f"the column {name!r} calls some links undirected", way_out)
     labelled = re.fullmatch(_TRUTH_NAME, name.casefold()) and len(found) <= 3
     true = found[found.str.fullmatch(_TRUE)]
-    flags = found.str.fullmatch(f"{_TRUE}|{_FALSE}").sum() == len(found) or found.isin(["false", "negative"]).any()
+    flags = found.str.fullmatch(f"{_TRUE}|{_FALSE}").sum() == len(found) or found.isin(_SURELY_FALSE).any()
     varies = len(found) > 1 or not filled(cells[i]).all()
     negating = re.search("neg|false", name.casefold())
     if (varies and (flags or labelled)) or (flags and labelled and bool(negating) == bool(len(true))):
-        keep = next(iter(found.difference(true) if negating else true), "VALUE")
+        false = found[found.str.fullmatch(_FALSE)]
+        blank = not filled(cells[i]).all() and (negating or len(false) == len(found))  # Only false rows are marked.
+        keep = next(iter(false if negating else true), "" if blank else "VALUE")
         problem = f"the column {name!r} ({', '.join(sorted(found[:5]))}) may say that some rows are false"
         way_out = f"Pass --where {name}={keep} to read only those rows, or --ignore {name} if every row is a link."
         raise ambiguous(cells, shown, problem, way_out)

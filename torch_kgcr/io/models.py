@@ -15,7 +15,7 @@ from torch_kgcr.nn import Solver
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
-from torch_kgcr.nn.registry import CLASSES, build, name_of, settings_of
+from torch_kgcr.nn.registry import CLASSES, build, name_of, saved_settings
 from torch_kgcr.storage import group, prefixed, read_tensors, write_tensors
 
 
@@ -62,7 +62,7 @@ def _described(module: Any) -> dict[str, Any]:
             "use torch.save, or give its class a name with torch_kgcr.nn.register"
         )
     inner = {"model": _described(module.model)} if isinstance(module, Solver) and hasattr(module, "model") else {}
-    return {"class": name, "settings": settings_of(module)} | inner
+    return {"class": name, "settings": saved_settings(module)} | inner
 
 
 def _check_links(model: Module, record: Record) -> None:

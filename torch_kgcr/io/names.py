@@ -13,7 +13,9 @@ from torch_kgcr.io.layout import ROLES, Format, ambiguous
 from torch_kgcr.io.links import place
 
 # Numbers that do not sort as the dates that they spell: 01.2015, 31.01, 31012015, and 2015.9 beside 2015.10.
-_FALSE_NUMBERS = (r"\d\d?\.(19|20)\d{0,2}", r"\d\d?\.(0[1-9]|1[0-2])", r"\d{1,4}(19|20)\d\d", r"\d{4}\.([1-9]|1[0-2])")
+_FALSE_NUMBERS = (r"\d\d?\.(19|20)\d{0,2}", r"\d\d?\.(0[1-9]|1[0-2])", r"\d{1,4}(19|20)\d\d")
+_YEAR_AND_PART = r"\d{4}\.([1-9]|[1-4]\d|5[0-3])"
+_SHORT_DATE = r"(0[1-9]|[12]\d|3[01]){1,2}\d\d"  # 0115 or 310115, told from a year by a leading zero somewhere.
 
 
 def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor], list[str], list[str]]:
@@ -152,8 +154,7 @@ def times(tables: Sequence[pd.DataFrame]) -> Tensor:
     """The order of the tables' times, which are all numbers or all ISO 8601 dates."""
     codes, texts = pd.factorize(pd.concat([table["time"].astype(str) for table in tables]))
     values = pd.to_numeric(texts.str.strip(), errors="coerce")
-    shapes = [shape for shape in _FALSE_NUMBERS if texts.str.strip().str.fullmatch(shape).all()]
-    if shapes and (shapes != [_FALSE_NUMBERS[-1]] or texts.str.len().nunique() > 1):
+    if _may_be_dates(texts.str.strip()):
         where = place(tables[0], tables[0].index[0])
         raise InputError(f"{where}: the time {texts[0]!r} may be a number or a date; write dates as 2024-01-31")
     if values.isna().any():
@@ -165,3 +166,11 @@ def times(tables: Sequence[pd.DataFrame]) -> Tensor:
             raise InputError(f"{where}: cannot order the time {text!r}; write all times as numbers or as 2024-01-31")
         values = dates
     return torch.from_numpy(pd.factorize(values, sort=True)[0][codes])
+
+
+def _may_be_dates(texts: pd.Index) -> bool:
+    def every(pattern: str) -> bool:
+        return bool(texts.str.fullmatch(pattern).all())
+
+    uneven, padded = texts.str.len().nunique() > 1, texts.str.startswith("0").any()
+    return any(map(every, _FALSE_NUMBERS)) or (uneven and every(_YEAR_AND_PART)) or (padded and every(_SHORT_DATE))

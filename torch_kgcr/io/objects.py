@@ -1,6 +1,7 @@
 """Graphs that are already in memory."""
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
 
 import pandas as pd
@@ -9,11 +10,12 @@ from torch_geometric.data import Data, Dataset, HeteroData
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, to_data
+from torch_kgcr.graph.edges import check_splits_known, edge_masks
 from torch_kgcr.graph.pyg_splits import has_splits, label_key
-from torch_kgcr.io.layout import ROLES
+from torch_kgcr.io.layout import RELATIONS, ROLES, word
 
-_MASKS = ("train_mask", "val_mask", "test_mask")
 _RELATION_ATTRIBUTES = ("relation", "predicate", "rel", "edge_type", "type", "label")
+_TAKEN = {*ROLES, *RELATIONS, "subject", "target"}  # Columns of these names would rival the edge's own ends.
 
 
 def has_ids(source: Any) -> bool:
@@ -44,14 +46,18 @@ def from_ids(sources: list[Any]) -> KnowledgeGraph:
 def is_split(source: Any) -> bool:
     """Whether one source says which edges are held out."""
     if isinstance(source, HeteroData):
-        return any(mask in store for store in source.edge_stores for mask in _MASKS)
+        return any(map(edge_masks, source.edge_stores))
     return isinstance(source, Data) and has_splits(source)
 
 
 def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
     if isinstance(source, Data):
-        return source, None, None
+        _check_all_true(source)
+        return _with_relations(source), None, None
     if isinstance(source, HeteroData):
+        for store in source.edge_stores:
+            check_splits_known(store)
+            _check_all_true(store)
         return _from_hetero(source)
     sizes = source.num_entities, source.real_num_relations
     entities, relations = (
@@ -59,6 +65,29 @@ def _with_names(source: Any) -> tuple[Data, list[str] | None, list[str] | None]:
         for kind, size in zip(("entity", "relation"), sizes, strict=True)
     )
     return to_data(source.mapped_triples.T, *sizes), entities, relations
+
+
+def _check_all_true(store: Any) -> None:
+    """Refuses edges that have an ``edge_label`` of 1 and of 0 or -1, unless those are their relations."""
+    label = store["edge_label"] if "edge_label" in store and not label_key(store) else None
+    if label is None or ("edge_type" in store and torch.equal(label, store.edge_type)):
+        return
+    if label.unique().tolist() in ([0, 1], [-1, 1]):
+        raise InputError(
+            "the graph's edge_label may say that some edges are false; keep the true ones with edge_subgraph, "
+            "or delete edge_label if every edge is a link"
+        )
+
+
+def _with_relations(data: Data) -> Data:
+    """A graph whose edges carry nothing that could be a relation has only one."""
+    if data.edge_index is None or "edge_type" in data:
+        return data
+    if any(not key.endswith(("_index", "_mask")) and f"{key}_index" not in data for key in data.edge_attrs()):
+        return data
+    data = copy(data)
+    data.edge_type = torch.zeros_like(data.edge_index[0])
+    return data
 
 
 def _without_labels(outputs: list[Any]) -> list[Any]:
@@ -92,8 +121,9 @@ def _from_hetero(graph: HeteroData) -> tuple[Data, list[str], list[str]]:
     parts = []
     for store in graph.edge_stores if is_split(graph) else ():
         none = store.edge_index.new_zeros(store.num_edges, dtype=torch.bool)
-        val, test = (store.get(mask, none).bool() for mask in _MASKS[1:])
-        parts.append(torch.stack([store.get("train_mask", ~(val | test)).bool(), val, test]))
+        masks = edge_masks(store)
+        val, test = masks.get("val", none), masks.get("test", none)
+        parts.append(torch.stack([masks.get("train", ~(val | test)), val, test]))
     if parts:
         data.train_mask, data.val_mask, data.test_mask = torch.cat(parts, dim=1)
     return data, entities, relations
@@ -114,13 +144,17 @@ def as_frame(source: Any) -> pd.DataFrame:
 
 
 def _from_networkx(graph: Any) -> pd.DataFrame:
+    """The other attributes become columns, since they may be a time, a split or a label."""
     rows = []
     for head, tail, *key, data in graph.edges(data=True, **({"keys": True} if graph.is_multigraph() else {})):
-        named_key = key[0] if key and isinstance(key[0], str) else None
-        relation = next((data[name] for name in _RELATION_ATTRIBUTES if name in data), named_key)
-        if relation is None:
+        names = (name for name in _RELATION_ATTRIBUTES if name in data)
+        name = next((name for name in names if name != "label" or data[name] not in (-1, 0, 1)), None)
+        if name is None and not (key and isinstance(key[0], str)):
             raise InputError(f"the edge from {head!r} to {tail!r} has no 'relation' attribute")
-        rows.append((head, relation, tail, data.get("time"), data.get("split")))
+        relation = key[0] if name is None else data[name]
+        rows.append(data | {name: None, "head": head, "relation": relation, "tail": tail})
         if not graph.is_directed() and head != tail:
-            rows.append((tail, relation, head, data.get("time"), data.get("split")))
-    return pd.DataFrame(rows, columns=[*ROLES, "time", "split"], dtype=object)
+            rows.append(rows[-1] | {"head": tail, "tail": head})
+    frame = pd.DataFrame(rows, dtype=object)
+    extras = [name for name in frame if name is not None and word(str(name)) not in _TAKEN]
+    return frame.reindex(columns=[*ROLES, *extras])

@@ -11,7 +11,7 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError, import_extra, unknown
 from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, plain_name
-from torch_kgcr.io.layout import Format, header_line
+from torch_kgcr.io.layout import NESTED, Format, header_line
 
 KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
 _SAMPLE_ROWS = 200
@@ -98,7 +98,9 @@ def _categorical(column: pd.Series) -> pd.Categorical:
 
 
 def _cell_text(value: Any) -> str:
-    if not (pd.api.types.is_scalar(value) or pd.api.types.is_hashable(value)) or pd.isna(value):
+    if not (pd.api.types.is_scalar(value) or pd.api.types.is_hashable(value)):
+        return NESTED
+    if pd.isna(value):
         return ""
     if isinstance(value, datetime.datetime):
         return value.isoformat().removesuffix("T00:00:00")

@@ -3,11 +3,12 @@
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import Module
 from torch_geometric.data import Data
 
-from torch_kgcr.errors import require_positive, unknown
+from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.nn.registry import build, class_named
 from torch_kgcr.nn.regularizers.compile import MODES
@@ -53,6 +54,8 @@ class Schedule:
 
     def __post_init__(self) -> None:
         require_positive(epochs=self.epochs, patience=self.patience, lr=self.lr)
+        if not isinstance(self.optimizer, str):
+            raise InputError("a recipe takes an optimiser by name, such as 'adam'; torch_kgcr.train takes a class too")
 
 
 @dataclass(frozen=True)
@@ -165,9 +168,12 @@ class Recipe:
 
     def __init__(self, architecture: str | None = None, **settings: Any) -> None:
         settings |= {} if architecture is None else {"architecture": architecture}
+        settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()}
         for name in settings.keys() - {*_OWNERS, *_PARTS, "alternatives"}:
             raise unknown("training setting", name, _OWNERS)
         for part, kind in _PARTS.items():
+            if not isinstance(settings.get(part, kind()), kind):
+                raise InputError(f"a recipe's {part} is a {kind.__name__}, not a {type(settings[part]).__name__}")
             own = {name: value for name, value in settings.items() if _OWNERS.get(name) == part}
             object.__setattr__(self, part, replace(settings.get(part, kind()), **own))
         object.__setattr__(self, "alternatives", tuple(settings.get("alternatives", ())))

@@ -4,13 +4,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from torch.nn import Module
+import numpy as np
+from torch.nn import Module, ParameterDict
 
 from torch_kgcr.errors import InputError, unknown
 
 M = TypeVar("M", bound=type[Module])
 CLASSES: dict[str, type[Module]] = {}
-_PLAIN = (bool, int, float, str, type(None), list, tuple)
 _FROM_THE_GRAPH = ("num_nodes", "num_relations", "train", "observed", "model")
 
 
@@ -19,7 +19,7 @@ def register(name: str) -> Callable[[M], M]:
 
     The constructor is given those of ``num_nodes``, ``num_relations``, ``train`` (a predictor's training links),
     ``observed`` (a solver's links) and ``model`` (a solver's predictor) that it names. Its other arguments are its
-    *settings*. Keep each in an attribute of the same name: numbers, text and lists of them are saved.
+    *settings*. Keep each in an attribute of the same name: numbers, text, and lists and dictionaries of them.
 
     Args:
         name: A name in lower case that no other class has.
@@ -64,12 +64,39 @@ def build(kind: Any, offered: Mapping[str, Any], /, **settings: Any) -> Any:
 
 def settings_of(module: object) -> dict[str, Any]:
     """The settings that :func:`build` needs to make the same module again, less what its ``state_dict`` holds."""
-    settings = {}
+    settings, state = {}, module.state_dict() if isinstance(module, Module) else {}
     for name, parameter in inspect.signature(type(module)).parameters.items():
         if name in _FROM_THE_GRAPH or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if not hasattr(module, name):
             raise InputError(f"{type(module).__name__} must keep its argument {name} in an attribute of that name")
-        if isinstance(value := getattr(module, name), _PLAIN):
+        value = getattr(module, name)
+        is_state = name in state or any(key.startswith(f"{name}.") for key in state)
+        if not (is_state or isinstance(value, ParameterDict)):
             settings[name] = value
     return settings
+
+
+def saved_settings(module: object) -> dict[str, Any]:
+    """:func:`settings_of` as JSON holds them. A setting that it cannot hold must have its default."""
+    saved, parameters = {}, inspect.signature(type(module)).parameters
+    for name, value in settings_of(module).items():
+        try:
+            saved[name] = _plain(value)
+        except TypeError:
+            if value is not parameters[name].default:
+                raise InputError(
+                    f"cannot save the setting {name}={value!r} of {type(module).__name__}: "
+                    "a setting is a number, text, or a list or a dictionary of them"
+                ) from None
+    return saved
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if not isinstance(value := value.item() if isinstance(value, np.generic) else value, int | float | str | None):
+        raise TypeError(value)
+    return value

@@ -63,7 +63,9 @@ class LinkTask(Task):
         self.scorer = None if self.rebinds else as_scorer(model)
 
         loss, own = recipe.loss, recipe.composition
-        self.composition = CompilE(kg.train, own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts)
+        self.composition = CompilE(  # Our own embeddings start tiny, which it cannot see after a warm-up.
+            kg.train, own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts, ease_in=not self.sparse
+        )
         frequency = torch.bincount(self.index.tails, minlength=kg.num_nodes)
         self.tail_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())
         # On a small graph the casts cost more than the matmul gains, and distances would cancel to noise.

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
@@ -20,7 +21,7 @@ from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.progress import track
 from torch_kgcr.storage import digest, group, prefixed, read_tensors, write_tensors
-from torch_kgcr.training.checkpoint import load_by_name, pack, state_by_name, unpack
+from torch_kgcr.training.checkpoint import group_options, load_by_name, pack, setup_digest, state_by_name, unpack
 from torch_kgcr.training.optimizer import OptimizerFactory, RowAdagrad, make_optimizer, row_gradients
 
 SNAPSHOTS_PER_EPOCH = 4
@@ -69,6 +70,7 @@ class Trainer:
         seed: The random seed. An epoch's draws depend on it and on the epoch alone, so that a run can resume.
         optimizer: In place of the schedule's: a class of ``torch.optim``, or a function from parameters to one.
         scheduler: A function from the optimiser to a learning rate scheduler, which is advanced after each step.
+            ``ReduceLROnPlateau`` is advanced after each epoch, with the validation score.
 
     Attributes:
         history: The ``epoch``, ``loss`` and ``val_mrr`` (the validation score) of each finished epoch.
@@ -103,9 +105,8 @@ class Trainer:
         self._average = deepcopy(self.module) if schedule.average else self.module
         self._best = {name: value.clone() for name, value in self.module.state_dict().items()}
         self._identity = task.identity(seed)
-        if optimizer is not None or scheduler is not None:
-            own = [type(self.optimizer).__name__, repr(self.optimizer.defaults), type(self.scheduler).__name__]
-            self._identity = digest([self._identity, *own], [])
+        self._by_name = optimizer is None and scheduler is None  # Then a recipe says all, as it did in format 1.
+        self._setup = setup_digest(replace(schedule, epochs=1), self.optimizer, self.scheduler, self.module)
 
     @property
     def best_score(self) -> float:
@@ -135,6 +136,8 @@ class Trainer:
                 break
             with seeded(self.seed, device_of(self.module, torch.device("cpu"))):
                 loss, score = self.epoch(epoch), self.task.validate(self._average)
+            if isinstance(self.scheduler, ReduceLROnPlateau):
+                self.scheduler.step(score if self.scheduler.mode == "max" else -score)
             if score > self.best_score or not self.history:
                 self._best = {name: value.clone() for name, value in self._average.state_dict().items()}
             self.history.append({"epoch": epoch + 1, "loss": loss, "val_mrr": score})
@@ -151,7 +154,7 @@ class Trainer:
         self.module.train()
         for step, batch in enumerate(batches, start=1):
             total += self.optimizer.step(partial(self._gradients, batch))  # type: ignore[arg-type]
-            if self.scheduler is not None:
+            if not isinstance(self.scheduler, ReduceLROnPlateau | None):
                 self.scheduler.step()
             if self.schedule.average and step in snapshots:
                 taken += 1
@@ -194,23 +197,24 @@ class Trainer:
             tensors |= prefixed("average", self._average.state_dict())
         state = {
             "optimizer": state_by_name(self.optimizer, self.module),
-            "rates": [part["lr"] for part in self.optimizer.param_groups],
+            "groups": group_options(self.optimizer),
             "scheduler": self.scheduler and self.scheduler.state_dict(),
         }
-        about = {"run": self._identity, "history": self.history} | pack(state, tensors)
+        about = {"run": self._identity, "setup": self._setup, "history": self.history} | pack(state, tensors)
         write_tensors(path, "checkpoint", tensors, about)
 
     def _resume(self, path: Path, epochs: int) -> None:
         tensors, about = read_tensors(path, "checkpoint")
-        if about["run"] != self._identity or len(about["history"]) > epochs:
+        setup = about["setup"] or (self._setup if self._by_name else None)
+        if (about["run"], setup) != (self._identity, self._setup) or len(about["history"]) > epochs:
             return
         self.history, state = about["history"], unpack(about, tensors)
         self._best |= group(tensors, "best")
         for name, module in (("model", self.module), ("average", self._average)):
             module.load_state_dict(module.state_dict() | group(tensors, name))
         load_by_name(self.optimizer, self.module, state["optimizer"])
-        for parameters, rate in zip(self.optimizer.param_groups, state["rates"], strict=False):
-            parameters["lr"] = rate
+        for options, saved in zip(self.optimizer.param_groups, state["groups"], strict=False):
+            options.update(saved)
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
 

@@ -32,7 +32,10 @@ def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory
         if (factory := kinds.get(schedule.optimizer.lower())) is None:
             raise unknown("optimizer", schedule.optimizer, kinds)
         factory = RowAdagrad if factory is torch.optim.Adagrad and sparse else factory
-    return factory(parameters, lr=schedule.lr) if isinstance(factory, type) else factory(parameters)
+    try:
+        return factory(parameters, lr=schedule.lr) if isinstance(factory, type) else factory(parameters)
+    except ValueError as error:
+        raise InputError(f"this optimiser cannot train {type(module).__name__}: {error}") from error
 
 
 class RowAdagrad(Optimizer):

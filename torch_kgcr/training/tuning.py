@@ -1,6 +1,7 @@
 """Choosing a solver's settings on validation queries."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -85,6 +86,7 @@ def tune_solver(
             setattr(solver, key, before)
     settings = {key: getattr(solver, key) for key in grid}
     if isinstance(solver, CalibratedCQD) and adapter_steps:
+        solver.adapters = deepcopy(solver.adapters)  # It may share them with the solver that was given.
         whole = Ranker(index, audit_on(index, queries))
         learn_adapters(
             solver,

@@ -8,6 +8,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import graph_health
 from torch_kgcr.graph.knowledge_graph import SPLITS
 from torch_kgcr.graph.splits import TooFewLinks
+from torch_kgcr.nn import Solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.workflows.common import (
@@ -78,6 +79,7 @@ def explain(
     model, kg = model_of(model, graph_of(graph))
     check_no_leak(model, kg, "test")
     report, summary = new_report(kg, record=record_of(model)), {}
+    model = getattr(model, "model", model) if isinstance(model, Solver) else model
     with reporting(out, report):
         if head is None or (out is not None and kg.test.num_edges):
             report.analysis = composite.analyze(model, kg)

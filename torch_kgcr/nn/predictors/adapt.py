@@ -62,6 +62,8 @@ def as_scorer(model: Predictor, observed: Data | None = None) -> Scorer:
         torch.Size([1, 5])
     """
     scorer = model = unwrapped(model)
+    if hasattr(model, "score_batch"):
+        raise InputError(f"{type(model).__name__} is a solver, and a link predictor is needed; pass solver.model")
     graph = None
     if hasattr(model, "bind") and observed is not None:
         num_nodes, num_relations = sizes_of(observed)

@@ -39,9 +39,13 @@ class CompilE(Module):
 
     Facts without a neighbour are skipped. Neighbours are drawn anew in each call, from torch's global generator.
 
-    The risk does not depend on the length of a vector, so its gradient is huge on embeddings that start tiny, and
-    Adagrad never recovers from that. The gradient of a factor :math:`f` is therefore multiplied by
-    :math:`\min(1, \|f\|)^2`: the regulariser sets in by itself as the embeddings grow. Its value is not affected.
+    The regulariser sets in by itself as the model learns. Two rules scale its gradient, and neither its value:
+
+    - The risk does not depend on the length of a vector, so its gradient is huge on embeddings that start tiny, and
+      Adagrad never recovers from that. The gradient of a factor :math:`f` is multiplied by :math:`\min(1, \|f\|)^2`.
+    - On embeddings that start larger, a strong weight makes all vectors collinear before the loss has told them apart.
+      There, the part of the weight above 0.06 is multiplied by :math:`\operatorname{clip}((s - 1) / 3, 0, 1)^2`,
+      where :math:`s` is the root mean square of the facts' scores.
 
     Args:
         train: The training links. With an edge-level ``train_mask``, only those edges are seen.
@@ -54,6 +58,7 @@ class CompilE(Module):
         skip_from: In the shared modes, facts with this many neighbours or more are skipped. ``None`` skips none.
         max_facts: The mean is estimated from this many facts of a larger batch. ``None`` uses all.
         num_relations: The number of relations. By default, the model's.
+        ease_in: Whether the second rule applies.
 
     Example:
         >>> from torch_geometric.nn import ComplEx
@@ -75,6 +80,7 @@ class CompilE(Module):
         max_facts: int | None = 128,
         *,
         num_relations: int | None = None,
+        ease_in: bool = True,
     ) -> None:
         super().__init__()
         self.modes = [modes] if isinstance(modes, str) else list(modes)
@@ -86,7 +92,7 @@ class CompilE(Module):
                     f"unknown CompilE mode {mode!r}; write 'connected', or shared and compared parts out of 'hrt' "
                     "such as 'rt-hr', where some compared part is not shared"
                 )
-        self.neighbors, self.skip_from, self.max_facts = neighbors, skip_from, max_facts
+        self.neighbors, self.skip_from, self.max_facts, self.ease_in = neighbors, skip_from, max_facts, ease_in
         self.links = to_data(triples_of(train), *sizes_of(train))
         self.weight = _DEFAULT_WEIGHT if weight is None else weight
         self._adapts, self._facts_seen, self._ramp = weight is None, 0, 0
@@ -113,14 +119,20 @@ class CompilE(Module):
         if not self.samplers:  # Built on first use, when the model can tell where the inverse relations start.
             check_triples(facts, scorer.num_nodes, 2 * scorer.num_relations)
             self._build(scorer.num_relations)
-            if self._adapts and max(f.detach().abs().mean() for f in scorer.factors(*facts)) < _TINY:
+            tiny = bool(max(factor.detach().abs().mean() for factor in scorer.factors(*facts)) < _TINY)
+            self.ease_in &= not tiny
+            if self._adapts and tiny:
                 self.weight, self._ramp = _weight_from_tiny(self.links), 8 * 2 * self.links.num_edges
         self._facts_seen += len(head_index)
         weight = self.weight * (self._facts_seen / max(self._facts_seen, self._ramp)) ** 2
         self.samplers.to(facts.device)
         if self.max_facts is not None and len(head_index) > self.max_facts:
             facts = facts[:, torch.randperm(len(head_index), device=facts.device)[: self.max_facts]]
-        return weight * torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
+        risk = torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
+        if not (self.ease_in and weight > _DEFAULT_WEIGHT and risk.requires_grad):
+            return weight * risk
+        acting = _DEFAULT_WEIGHT + (weight - _DEFAULT_WEIGHT) * _confidence(scorer, facts)
+        return weight * risk.detach() + acting * (risk - risk.detach())
 
     def _build(self, num_relations: int) -> None:
         index = TripleIndex(self.links, num_relations=num_relations)
@@ -149,6 +161,13 @@ def _weight_from_tiny(links: Data) -> float:
     tails = tails[(tails > 1) & (tails <= 30)].double()  # The rows that the default modes use.
     others = float((tails * (tails - 1)).sum() / tails.sum().clamp(min=1))
     return _DEFAULT_WEIGHT * (8 / max(8.0, others)) ** 3
+
+
+@torch.no_grad()
+def _confidence(scorer: Scorer, facts: Tensor) -> Tensor:
+    """From 0, while the scores of true facts are about as small as a new model's, to 1."""
+    scores = reduce(torch.mul, scorer.factors(*facts)).sum(-1).real.float()
+    return ((scores.square().mean().sqrt() - 1) / 3).clamp(0, 1).square()
 
 
 def _damped(factor: Tensor) -> Tensor:

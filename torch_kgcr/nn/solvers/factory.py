@@ -7,6 +7,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import build, class_named, name_of, settings_of
@@ -26,7 +27,11 @@ def default_solver(model: Predictor) -> str:
 
 def new_solver(name: str, model: Predictor, observed: Data, **settings: Any) -> Solver:
     """A solver with these settings, and its class's defaults for the rest."""
-    kind, (num_nodes, num_relations) = class_named(name, solver=True), sizes_of(observed)
+    return _built(class_named(name, solver=True), model, observed, settings)
+
+
+def _built(kind: type[Solver], model: Predictor | None, observed: Data, settings: dict[str, Any]) -> Solver:
+    num_nodes, num_relations = sizes_of(observed)
     offered = {"model": model, "observed": observed}
     if "model" not in inspect.signature(kind).parameters:  # Otherwise the model knows better than bare edges do.
         offered |= {"num_nodes": num_nodes, "num_relations": num_relations}
@@ -52,9 +57,10 @@ def make_solver(name: str | None, model: Predictor, observed: Data, **settings: 
         return new_solver(name, model, observed, **(_saved(model).get(name, {}) | settings))
     if name != default_solver(model):
         raise InputError(f"this model is a solver itself, {default_solver(model)}, so it cannot serve {name}")
-    solver = model.bind(observed)
-    for setting, value in settings.items():
-        if setting not in settings_of(solver):
-            raise InputError(f"the solver {name} has no setting {setting!r}")
-        setattr(solver, setting, value)
-    return solver
+    if not settings:
+        return model.bind(observed)
+    solver = _built(type(model), getattr(model, "model", None), observed, settings_of(model) | settings)
+    fitted = {key: value for key, value in model.state_dict().items() if key.split(".")[0] not in settings}
+    solver.load_state_dict(solver.state_dict() | fitted)
+    solver.record = model.record
+    return solver.to(device_of(model, solver.observed.device)).train(model.training)
