@@ -1,27 +1,34 @@
-"""Builds a +H benchmark for each graph with `kgcr generate`, and audits what was written afresh."""
+"""Builds a benchmark for each graph with `kgcr generate`, and audits what was written afresh."""
+
+from collections import Counter
 
 from common import OUT, measured, options, remembered, show
 
 from torch_kgcr.query import QUERY_TYPES
 from torch_kgcr.symbolic import strata
 
-args = options(__doc__, graphs=["fb15k-237", "nell995", "icews18"], pairs=10_000)
+args = options(__doc__, graphs=["fb15k-237", "nell995", "icews18"], pairs=10_000, sampling="plus-h")
 
 
 def build(name):
-    folder, common = OUT / f"{name}+H", ["--device", args.device, "--json"]
+    folder, common = OUT / f"{name}-{args.sampling}", ["--device", args.device, "--json"]
     source = [args.data / name, *["--temporal"] * (name == "icews18")]
-    made = measured(
-        "-m", "torch_kgcr", "generate", *source, "--out", folder, "--pairs", args.pairs, "--overwrite", *common
-    )
+    drawing = ["--sampling", args.sampling, "--pairs", args.pairs]
+    made = measured("-m", "torch_kgcr", "generate", *source, "--out", folder, *drawing, "--overwrite", *common)
     return made | {"audited": measured("-m", "torch_kgcr", "audit", folder, *common)["rows"]}
 
 
 rows = []
 for name in args.graphs:
     made = remembered(f"generate-{name}", lambda name=name: build(name))
-    labels = [(row["type"], row["reduces_to"]) for row in made["audited"]]
-    expected = [(kind, label) for kind in QUERY_TYPES for label in strata(kind)]
+    labels = Counter()
+    for row in made["audited"]:
+        labels[row["type"], row["reduces_to"]] += row["pairs"]
+    expected = {(kind, label): args.pairs for kind in QUERY_TYPES for label in strata(kind)}
+    expected |= {("1p", "1p"): labels["1p", "1p"]} if args.sampling == "plus-h" else {}
+    expected = Counter(expected) - Counter(
+        {(row["type"], row["reduces_to"]): row["short_by"] for row in made["short"] if row["split"] == "test"}
+    )
     rows.append(
         {
             "graph": name,
@@ -34,4 +41,4 @@ for name in args.graphs:
             "short": ", ".join("{split} {type}/{reduces_to} by {short_by}".format(**row) for row in made["short"]),
         }
     )
-show("+H benchmarks, validation and test", rows)
+show(f"{args.sampling}, validation and test", rows)

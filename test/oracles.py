@@ -106,17 +106,33 @@ def as_query(residual):
     return parts[0].follow(0) if residual[0] == ">" else {"&": Intersection, "|": Union}[residual[0]].of(parts)
 
 
-def fewest_missing(query, answer, observed, full, num_nodes):
+def missing_sets(query, answer, observed, full, num_nodes):
+    """The missing links of every grounding."""
     if isinstance(query, Projection):
-        costs = [
-            (link not in observed) + fewest_missing(query.source, start, observed, full, num_nodes)
+        return {
+            rest | ({link} - observed)
             for link, start, end in steps(query, full)
             if end == answer
-        ]
-        return min(costs, default=math.inf)
+            for rest in missing_sets(query.source, start, observed, full, num_nodes)
+        }
     if not isinstance(query, Intersection | Union):
-        return 0 if answer in answer_set(query, full, num_nodes) else math.inf
-    costs = [fewest_missing(branch, answer, observed, full, num_nodes) for branch in query.branches]
+        return {frozenset()} if answer in answer_set(query, full, num_nodes) else set()
+    branches = [missing_sets(branch, answer, observed, full, num_nodes) for branch in query.branches]
+    return set.union(*branches) if isinstance(query, Union) else {frozenset().union(*x) for x in product(*branches)}
+
+
+def fewest_missing(*case):
+    return min(map(len, missing_sets(*case)))
+
+
+def gap(query, entity, observed, num_nodes):
+    """The fewest hops over links that are not observed, when every link is allowed and no negation counts."""
+    if isinstance(query, Projection):
+        known = {start for _, start, end in steps(query, observed) if end == entity}
+        return min(gap(query.source, e, observed, num_nodes) + (e not in known) for e in range(num_nodes))
+    if not isinstance(query, Intersection | Union):
+        return math.inf if isinstance(query, Entity) and query.name != entity else 0
+    costs = [gap(branch, entity, observed, num_nodes) for branch in query.branches]
     return min(costs) if isinstance(query, Union) else sum(costs)
 
 

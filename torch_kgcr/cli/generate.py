@@ -40,7 +40,11 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> dict[st
         "--max-answers", type=options.POSITIVE, default=1000, metavar="N", help="The most answers of a query (1000)."
     ),
     click.option(
-        "--train-queries", type=click.IntRange(min=0), default=0, metavar="N", help="Training queries a type (none)."
+        "--train-queries",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="Training queries a type (all of 1p).",
     ),
     click.option("--gzip", "compress", is_flag=True, help="Gzip the files."),
     click.option("--overwrite", is_flag=True, help="Replace a benchmark that is there."),

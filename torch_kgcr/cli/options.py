@@ -107,11 +107,11 @@ queries = together(
 
 def sampling(default: str) -> Decorator:
     """The option for how queries are drawn."""
-    choices = click.Choice(["balanced", "classic"])
+    choices = click.Choice(["balanced", "classic", "plus-h"])
     return click.option(
         "--sampling",
         type=choices,
         default=default,
         show_default=True,
-        help="Fill each stratum alike, or draw at random.",
+        help="Fill each stratum alike, draw at random, or draw as the +H benchmarks were.",
     )

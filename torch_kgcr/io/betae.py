@@ -39,7 +39,12 @@ def has_graph(folder: File) -> bool:
 
 def queries_file(folder: File, split: str) -> File | None:
     """The file of a split's queries, if there is one."""
-    return locate(folder, f"{STEMS[split]}-queries.pkl")
+    return locate(folder, query_files(split)[0])
+
+
+def query_files(split: str) -> tuple[str, str]:
+    """The names of a split's file of queries, and of ours for the types that other programs cannot load."""
+    return f"{STEMS[split]}-queries.pkl", f"{STEMS[split]}-extra-queries.pkl"
 
 
 def read_names(folder: File) -> tuple[list[str] | None, list[str] | None]:
@@ -102,8 +107,9 @@ def read_queries(folder: File, split: str) -> QuerySet:
     path = queries_file(folder, split)
     if path is None:
         raise InputError(f"{folder} has no {STEMS[split]}-queries.pkl")
+    extra = {} if (more := locate(folder, query_files(split)[1])) is None else load_dict(more)
     try:
-        groups = {structure: sorted(queries) for structure, queries in load_dict(path).items() if queries}
+        groups = {structure: sorted(queries) for structure, queries in (load_dict(path) | extra).items() if queries}
         batches = {structure: to_batch(structure, queries) for structure, queries in groups.items()}
     except TypeError as error:
         raise InputError(f"{path} does not map structures to sets of queries") from error

@@ -2,25 +2,28 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from torch_kgcr.atomic import atomic
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet, triples_of
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, triples_of
 from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import find
-from torch_kgcr.io.betae import STEMS, answer_files, is_betae, order_file
-from torch_kgcr.io.pickles import dump
+from torch_kgcr.io.betae import STEMS, answer_files, is_betae, order_file, query_files
+from torch_kgcr.io.pickles import LazySets, dump
 from torch_kgcr.io.structures import to_tuples
 from torch_kgcr.memory import chunks
+from torch_kgcr.query import QUERY_TYPES
 from torch_kgcr.symbolic.audit import audit_on
 from torch_kgcr.symbolic.exact import batch_answers
+from torch_kgcr.symbolic.plus_h import one_hop_queries
+
+BETAE_TYPES = set(QUERY_TYPES) - {"4p", "4i"}
 
 
 def check_destination(folder: str | Path, overwrite: bool) -> None:
@@ -28,7 +31,7 @@ def check_destination(folder: str | Path, overwrite: bool) -> None:
     folder = Path(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    ours = r"((train|valid|test|stats)\.txt|(\w+-(queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
+    ours = r"((train|valid|test|stats)\.txt|(\w+-((extra-)?queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
     if not overwrite:
         raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
     if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):
@@ -42,6 +45,7 @@ def write_queries(
     *,
     overwrite: bool = False,
     compress: bool = False,
+    portable: bool = False,
 ) -> None:
     """Writes a graph and query sets as a BetaE folder, whole or not at all.
 
@@ -54,10 +58,15 @@ def write_queries(
         queries: A set, or one for each split.
         overwrite: Whether a benchmark that is there may be replaced.
         compress: Whether to gzip the files. BetaE's own code reads plain ones only.
+        portable: Whether to keep the types that BetaE lacks, such as ``4p`` and ``4i``, in files of their own.
+            KGReasoning, GNN-QE and ULTRA fail on them. They also open training queries whatever the task, so a folder
+            without any always gets every ``1p`` query of the training links.
     """
     sets = [queries] if isinstance(queries, QuerySet) else list(queries)
     if len({part.split for part in sets}) < len(sets):
         raise InputError("two of the query sets are for one split; join them with QuerySet.cat")
+    if all(part.split != "train" for part in sets):
+        sets.append(one_hop_queries(kg.index("train"), "train"))
     end = ".gz" if compress else ""
     with atomic(folder) as scratch:
         check_destination(folder, overwrite)
@@ -76,39 +85,36 @@ def write_queries(
                 scratch / f"{stem}.txt{end}", sep="\t", header=False, index=False, lineterminator="\n"
             )
         for part in sets:
-            _write_set(scratch, kg, part.to(kg.device).check(kg.num_nodes, kg.num_relations), end)
+            _write_set(scratch, kg, part.to(kg.device).check(kg.num_nodes, kg.num_relations), end, portable)
 
 
-def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str) -> None:
-    index, size = kg.index(queries.split), kg.num_nodes
+def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str, portable: bool) -> None:
+    index, size, split = kg.index(queries.split), kg.num_nodes, queries.split
     listed = queries.hard
     if listed is None:
         audit = audit_on(index, queries)
         listed = torch.stack([audit.query, audit.answer])
-    ids = np.arange(size).astype(object)  # All sets share one Python integer for each entity.
-    structures, hard, easy = (defaultdict(set) for _ in range(3))  # type: ignore[var-annotated]
+    main, extra = (defaultdict(set) for _ in range(2))  # type: ignore[var-annotated]
     order: dict[int, object] = {}
-
-    def sets(part: QueryBatch, keys: Tensor) -> Iterable[set[int]]:
-        ends = torch.bincount(keys // size, minlength=len(part)).cumsum(0).tolist()
-        return map(set, np.split(ids[(keys % size).cpu().numpy()], ends[:-1]))
-
     for batch in queries.batches:
-        for part in (batch[rows] for rows in chunks(len(batch), 4096)):
-            structure, tuples = to_tuples(part)
-            true = (
-                batch_answers(index, part.renumbered(), or_observed=True) if queries.split != "train" else listed[:, :0]
-            )
-            drawn, rest = (
-                (query * size + answer).unique() for query, answer in (pairs_of(listed, part.position), true)
-            )
-            structures[structure].update(tuples)
-            order |= zip(part.position.tolist(), tuples, strict=True)
-            hard.update(zip(tuples, sets(part, drawn), strict=True))
-            easy.update(zip(tuples, sets(part, rest[~find(drawn, rest)[1]]), strict=True))
-    dump(structures, folder / f"{STEMS[queries.split]}-queries.pkl{end}")
-    dump({"queries": [order[i] for i in range(len(order))]}, folder / (order_file(queries.split) + end))
-    for name, answers in zip(
-        answer_files(queries.split), [hard] if queries.split == "train" else [hard, easy], strict=False
-    ):
-        dump(answers, folder / (name + end))
+        structure, tuples = to_tuples(batch)
+        (extra if portable and batch.type not in BETAE_TYPES else main)[structure].update(tuples)
+        order |= zip(batch.position.tolist(), tuples, strict=True)
+
+    def answers(easy: bool) -> Iterator[tuple[object, set[int]]]:
+        for part in (batch[rows] for batch in queries.batches for rows in chunks(len(batch), 1024)):
+            query, answer = pairs_of(listed, part.position)
+            keys = (query * size + answer).unique()
+            if easy:
+                query, answer = batch_answers(index, part.renumbered(), or_observed=True)
+                keys = (true := query * size + answer)[~find(keys, true)[1]]
+            ends = torch.bincount(keys // size, minlength=len(part)).cumsum(0).tolist()
+            sets = (set(ids.tolist()) for ids in np.split((keys % size).cpu().numpy(), ends[:-1]))
+            yield from zip(map(order.get, part.position.tolist()), sets, strict=True)
+
+    dump(main, folder / (query_files(split)[0] + end))
+    if extra:
+        dump(extra, folder / (query_files(split)[1] + end))
+    dump({"queries": [order[i] for i in range(len(order))]}, folder / (order_file(split) + end))
+    for name, easy in zip(answer_files(split), [False] if split == "train" else [False, True], strict=False):
+        dump(LazySets(answers(easy)), folder / (name + end))

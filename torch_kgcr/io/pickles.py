@@ -3,6 +3,7 @@
 import gzip
 import pickle
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,4 +41,16 @@ def load_dict(path: File) -> dict[Any, Any]:
 def dump(value: object, path: Path) -> None:
     """Writes a pickle that Python 3.4 and later can read, gzipped if the name ends in ``.gz``."""
     with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix == ".gz" else path.open("wb") as stream:
-        pickle.dump(value, stream, protocol=4)
+        pickler = pickle.Pickler(stream, protocol=4)
+        pickler.fast = True  # Without a memo, what has been written can be freed.
+        pickler.dump(value)
+
+
+class LazySets:
+    """Pickles as a ``defaultdict(set)`` of items that are made as they are written."""
+
+    def __init__(self, items: Iterator[tuple[Any, set[int]]]) -> None:
+        self.items = items
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return defaultdict, (set,), None, None, self.items

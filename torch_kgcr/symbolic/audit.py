@@ -17,6 +17,7 @@ from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import find, repeats_in_row
 from torch_kgcr.memory import chunks
 from torch_kgcr.query.shapes import positive_hops, type_order
+from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import Easiest, classify
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
 from torch_kgcr.symbolic.residual import NO_ANSWER, NO_TREE, NOT_STRATA, TRIVIAL, Residual
@@ -36,7 +37,7 @@ class Audit:
         query: The position of the pair's query.
         answer: Its answer.
         label: The position in ``residuals`` of what it reduces to.
-        missing_links: The fewest links that must be predicted for it.
+        missing_links: The fewest distinct links that must be predicted for it.
         residuals: What pairs reduce to, easiest first.
         easy_answers: For each query, how many answers the observed graph gives.
     """
@@ -57,9 +58,12 @@ class Audit:
     def only_hard(self) -> Audit:
         """Returns this audit without the listed pairs that the graph makes ``trivial`` or ``no-answer``."""
         stale = [i for i, residual in enumerate(self.residuals) if residual in (TRIVIAL, NO_ANSWER)]
-        hard = ~torch.isin(self.label, self.label.new_tensor(stale))
+        return self.only(~torch.isin(self.label, self.label.new_tensor(stale)))
+
+    def only(self, mask: Tensor) -> Audit:
+        """Returns this audit with just the pairs under ``mask``, and all its queries."""
         columns = ("query", "answer", "label", "missing_links")
-        return replace(self, **{name: getattr(self, name)[hard] for name in columns})
+        return replace(self, **{name: getattr(self, name)[mask] for name in columns})
 
     @cached_property
     def _row(self) -> Tensor:
@@ -193,6 +197,7 @@ def audit_on(index: TripleIndex, queries: Queries, progress: bool = False) -> Au
         if query_set.hard is not None:
             query, answer = pairs_of(query_set.hard, piece.position)
             hard = _listed((query * size + answer).unique(), hard, easy)
+        hard = with_distinct_links(index, piece, hard)
         pairs = torch.cat([to_pairs(piece, hard.keys, size), hard.label[None], hard.links[None]])
         easy_counts = torch.stack([piece.position, torch.bincount(easy // size, minlength=len(piece))])
         return pairs.cpu(), hard.table, easy_counts.cpu()

@@ -20,7 +20,7 @@ class Easiest(NamedTuple):
     Attributes:
         keys: The pairs.
         label: The position in ``table`` of each pair's easiest residual.
-        links: The fewest missing links that reach each pair.
+        links: The fewest hops over missing links that reach each pair.
         table: Residuals in order, so that the easiest has the lowest label.
     """
 
@@ -55,7 +55,7 @@ class HardnessAlgebra(Frontiers):
         links = source.links.index_select(0, pair).add_(missing)
         keys, slot = self.distinct(keys)
         if slot is not None:
-            label, links = _least(label, slot, len(keys)), _least(links, slot, len(keys))
+            label, links = least(label, slot, len(keys)), least(links, slot, len(keys))
         return Easiest(keys, label, links, table)
 
     def intersect(self, left: Easiest, right: Easiest) -> Easiest:
@@ -72,7 +72,7 @@ class HardnessAlgebra(Frontiers):
             for side, slots in zip((left, right), slot.tensor_split([len(left.keys)]), strict=True)
         )
         label, table = _combine(one, [*left.table, NO_TREE], other, [*right.table, NO_TREE], Residual.unite)
-        return Easiest(keys, label, _least(torch.cat([left.links, right.links]), slot, len(keys)), table)
+        return Easiest(keys, label, least(torch.cat([left.links, right.links]), slot, len(keys)), table)
 
     def subtract(self, kept: Easiest, negated: Easiest) -> Easiest:
         return kept.only(~find(negated.keys, kept.keys)[1])
@@ -88,7 +88,8 @@ def classify(index: TripleIndex, batch: QueryBatch) -> tuple[Easiest, Tensor]:
     return hard._replace(table=[NEGATION if residual == TRIVIAL else residual for residual in hard.table]), easy
 
 
-def _least(values: Tensor, slot: Tensor, size: int) -> Tensor:
+def least(values: Tensor, slot: Tensor, size: int) -> Tensor:
+    """The least value in each of ``size`` slots."""
     return values.new_full((size,), 2**62).scatter_reduce_(0, slot, values, "amin")
 
 

@@ -30,7 +30,8 @@ class Frontiers:
         if index.device.type == "cpu":
             self.limit = min(self.limit, _CPU_PAIRS)
 
-    def _admit(self, size: int) -> None:
+    def admit(self, size: int) -> None:
+        """Has the batch split if a frontier of this size would pass the budget."""
         # One query alone always goes on: a hop of it meets each link of one relation at most once.
         if size > self.limit and len(self.batch) > 1:
             raise _Overflow(size / self.limit)
@@ -42,7 +43,7 @@ class Frontiers:
 
     def all_keys(self) -> Tensor:
         """The frontier of a free variable."""
-        self._admit(len(self.batch) * self.index.num_nodes)
+        self.admit(len(self.batch) * self.index.num_nodes)
         return torch.arange(len(self.batch) * self.index.num_nodes, device=self.index.device)
 
     def hop(self, keys: Tensor, column: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -50,7 +51,7 @@ class Frontiers:
         query = keys // self.index.num_nodes
         base = query * self.index.num_nodes
         start, count = self.index.span(keys - base, self.rel_type[:, column].take(query))
-        self._admit(int(count.sum()))
+        self.admit(int(count.sum()))
         source, link = expand(start, count)
         return source, link, base.index_select(0, source).add_(self.index.tails.index_select(0, link))
 

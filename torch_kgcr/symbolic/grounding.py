@@ -1,6 +1,7 @@
 """Candidate queries, drawn by walking backwards from an answer."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import torch
@@ -40,29 +41,42 @@ class Grounder:
             generator: A CPU generator.
         """
         device = self.full.device
-
-        def pick(values: Tensor) -> Tensor:
-            return values[torch.randint(len(values), (size,), generator=generator, device="cpu").to(device)]
-
-        hops = sum(isinstance(node, Projection) for node in shape.nodes())
-        anchors = sum(isinstance(node, Entity) for node in shape.nodes())
+        pick, hops = partial(_pick, size=size, generator=generator), _count(shape, Projection)
         target, missing = pick(self.linked), None
         if patterns is not None:
             missing = pick(
                 torch.tensor([[hop in pattern for hop in range(hops)] for pattern in patterns], device=device)
             )
             target = pick(self.incomplete).where(missing[:, _last_hops(shape)].any(1), target)
-        walks = _Walks(self, target.new_zeros(size, anchors), target.new_zeros(size, hops), generator)
+        walks = _Walks(self, shape, size, generator, rivals=True)
         walks.ground(shape, target, missing)
         return walks.batch(shape)
+
+    def draw_blind(self, shape: Query, size: int, generator: torch.Generator, from_any: bool) -> QueryBatch:
+        """As :meth:`draw`, along any links, with negated branches that end in the same entity as the others.
+
+        The walks start from entities that have a missing link or, with ``from_any``, from any that have a link.
+        """
+        walks = _Walks(self, shape, size, generator, rivals=False)
+        walks.ground(shape, _pick(self.linked if from_any else self.incomplete, size, generator), None)
+        return walks.batch(shape)
+
+
+def _pick(values: Tensor, size: int, generator: torch.Generator) -> Tensor:
+    return values[torch.randint(len(values), (size,), generator=generator, device="cpu").to(values.device)]
+
+
+def _count(shape: Query, kind: type[Query]) -> int:
+    return sum(isinstance(node, kind) for node in shape.nodes())
 
 
 class _Walks:
     """Walks under way. One that meets a dead end or breaks a rule is no longer ``alive``."""
 
-    def __init__(self, grounder: Grounder, anchors: Tensor, rel_type: Tensor, generator: torch.Generator) -> None:
-        self.grounder, self.anchors, self.rel_type, self.generator = grounder, anchors, rel_type, generator
-        self.alive = torch.arange(len(anchors), device=anchors.device)
+    def __init__(self, grounder: Grounder, shape: Query, size: int, generator: torch.Generator, rivals: bool) -> None:
+        self.grounder, self.generator, self.rivals = grounder, generator, rivals
+        self.alive = torch.arange(size, device=grounder.full.device)
+        self.anchors, self.rel_type = (self.alive.new_zeros(size, _count(shape, kind)) for kind in (Entity, Projection))
 
     def batch(self, shape: Query) -> QueryBatch:
         rows = self.alive
@@ -83,7 +97,8 @@ class _Walks:
                 self.ground(branch, target, missing)
             for branch in node.children:
                 if isinstance(branch, Negation):
-                    self.ground(branch.branch, self._rival(Intersection.of(positive), target), None)
+                    removed = self._rival(Intersection.of(positive), target) if self.rivals else target
+                    self.ground(branch.branch, removed, None)
             prints = [fingerprint(self.batch(b.branch if isinstance(b, Negation) else b)) for b in node.children]
             self.alive = self.alive[torch.stack([one != other for one, other in combinations(prints, 2)]).all(0)]
 

@@ -8,8 +8,15 @@ from torch import Tensor
 from torch_kgcr.graph import QueryBatch
 from torch_kgcr.graph.sparse import repeats_in_row, running_sum
 
+CLASSIC_HARD_ANSWERS = 100
 PAIRS_PER_QUERY = 10
 LARGEST_SHARE = 0.2
+
+
+def at_random(group: Tensor, wanted: Tensor, generator: torch.Generator) -> Tensor:
+    """The sorted positions of ``wanted[g]`` random members of each group ``g``."""
+    order = torch.randperm(len(group), generator=generator, device="cpu").to(group.device)
+    return order[running_sum(group[order], torch.ones_like(order)) <= wanted[group[order]]].sort().values
 
 
 class Quota:

@@ -13,6 +13,7 @@ from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.sparse import find
 from torch_kgcr.query import Negation, Projection, Query, walk
+from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import Easiest, HardnessAlgebra, classify
 from torch_kgcr.symbolic.residual import NO_TREE, TRIVIAL, Residual
 
@@ -63,7 +64,7 @@ class ReasoningTrees:
         self.index = index
         self.batch = query.to(index.device).check(index.num_nodes, index.num_relations).batches[0]
         self.frontier = cache(lambda node: walk(node, HardnessAlgebra(index, self.batch)))
-        self.hard, _ = classify(index, self.batch)
+        self.hard = with_distinct_links(index, self.batch, classify(index, self.batch)[0])
 
     def of(self, answer: int, kg: KnowledgeGraph | None = None) -> nx.DiGraph:
         """The tree of one answer, by name if ``kg`` is given."""
@@ -73,8 +74,8 @@ class ReasoningTrees:
         cost = _cost(self.frontier(self.batch.shape), answer)
         if cost is None:
             raise InputError(f"{answer if kg is None else kg.entities[answer]!r} is not an answer of the query")
-        residual, _ = _cost(self.hard, answer) or (TRIVIAL, 0)
-        tree = nx.DiGraph(reduces_to=residual.name, missing_links=cost[1])
+        residual, links = _cost(self.hard, answer) or (TRIVIAL, 0)
+        tree = nx.DiGraph(reduces_to=residual.name, missing_links=links)
         tree.add_node(0, entity=answer, depth=0)
         self._trace(self.batch.shape, 0, tree, whole=cost[0] != NO_TREE)
         if kg is not None:

@@ -1,4 +1,4 @@
-"""Balanced and classic query sets."""
+"""Balanced, classic and +H query sets."""
 
 import math
 import zlib
@@ -15,17 +15,19 @@ from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import first_occurrences, running_sum
+from torch_kgcr.graph.sparse import first_occurrences
 from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
 from torch_kgcr.query.tree import check_query
+from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import classify
 from torch_kgcr.symbolic.fingerprint import fingerprint
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
 from torch_kgcr.symbolic.grounding import Grounder, negations_remove_answers
-from torch_kgcr.symbolic.quota import Quota
+from torch_kgcr.symbolic.plus_h import plus_h
+from torch_kgcr.symbolic.quota import CLASSIC_HARD_ANSWERS, Quota, at_random
 from torch_kgcr.symbolic.residual import Residual, patterns
 
-CLASSIC_HARD_ANSWERS = 100
+SAMPLINGS = ("balanced", "classic", "plus-h")
 _PATIENCE = 4  # The search ends when this many rounds together add under 1% of the target.
 
 
@@ -51,8 +53,9 @@ def sample_queries(
         types: Names such as ``"2p"``, spellings such as ``"a>&b>"``, or queries whose shapes to copy.
             By default, the 16 named types.
         pairs: The query-answer pairs of each stratum or, in classic sampling, at least of each type.
-        sampling: ``"balanced"`` fills each stratum alike, as the +H benchmarks do. ``"classic"`` grounds queries at
-            random and keeps those with 1 to 100 hard answers, as BetaE did.
+        sampling: ``"balanced"`` fills each stratum alike, with many narrow queries. ``"plus-h"`` does so by the
+            procedure of `Gregucci et al. 2025 <https://arxiv.org/abs/2410.12537>`_, and takes every ``1p`` query.
+            ``"classic"`` grounds queries at random and keeps those with 1 to 100 hard answers, as BetaE did.
         split: The split whose links are missing. Queries for ``"train"`` see its links only, are always classic,
             and have all their answers as hard ones.
         seed: The random seed.
@@ -71,15 +74,15 @@ def sample_queries(
         (['2p'], torch.Size([2, 20]))
     """
     kg, split = KnowledgeGraph.of(kg), split_name(split)
-    if sampling not in ("balanced", "classic"):
-        raise unknown("sampling", sampling, ["balanced", "classic"])
+    if sampling not in SAMPLINGS:
+        raise unknown("sampling", sampling, SAMPLINGS)
     require_positive(pairs=pairs, max_answers=max_answers, num_queries=num_queries)
     if kg.split(split).num_edges == 0:
         raise InputError(f"the graph has no {split} links to sample queries from")
     shapes = _shapes(types)
-    if sampling == "balanced" and split != "train":
+    if sampling != "classic" and split != "train":
         if num_queries is not None:
-            raise InputError("num_queries is for classic sampling; a balanced set is sized by pairs")
+            raise InputError(f"num_queries is for classic sampling; a {sampling} set is sized by pairs")
         plans = _balanced_plans(shapes, pairs, weights or {}, max_answers)
     elif weights:
         raise InputError("weights size the strata of a balanced set; classic sampling has none")
@@ -88,9 +91,20 @@ def sample_queries(
         plans = [_Plan(shape, None, num_queries or pairs, *limits, num_queries is not None) for shape in shapes]
 
     grounder = Grounder(kg.observed(split), kg.split(split))
-    drawn = shared_map(lambda plan: _Search(grounder, plan, f"{seed} {split}").run(), plans, "Sampling", progress)
-    by_shape = groupby(zip(plans, drawn, strict=True), key=lambda result: result[0].shape)
-    queries = QuerySet.cat([_merge([part for _, part in results]) for _, results in by_shape])
+
+    def generator(name: object) -> torch.Generator:
+        return torch.Generator().manual_seed(zlib.crc32(f"{seed} {split} {name}".encode()))
+
+    def whole_type(strata: list[_Plan]) -> QuerySet:
+        targets = {plan.stratum: plan.target for plan in strata if plan.stratum is not None}
+        return plus_h(grounder, strata[0].shape, targets, generator(f"{strata[0].name[0]}+H"))
+
+    by_type = [list(strata) for _, strata in groupby(plans, key=lambda plan: plan.shape)]
+    if sampling == "plus-h" and split != "train":
+        queries = QuerySet.cat(shared_map(whole_type, by_type, "Sampling", progress))
+    else:
+        drawn = iter(shared_map(lambda p: _Search(grounder, p, generator(p.name)).run(), plans, "Sampling", progress))
+        queries = QuerySet.cat([_merge([next(drawn) for _ in strata]) for strata in by_type])
     queries.split = split
     return queries.to(kg.device)
 
@@ -143,9 +157,8 @@ def _balanced_plans(shapes: list[Query], pairs: int, weights: Mapping[str, float
 class _Search:
     """Draws candidates in rounds and keeps what the audit confirms, until the plan is met or the yield dries up."""
 
-    def __init__(self, grounder: Grounder, plan: _Plan, seed: str) -> None:
-        self.grounder, self.plan, self.index = grounder, plan, grounder.full
-        self.generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {plan.name}".encode()))
+    def __init__(self, grounder: Grounder, plan: _Plan, generator: torch.Generator) -> None:
+        self.grounder, self.plan, self.index, self.generator = grounder, plan, grounder.full, generator
 
     def run(self) -> QuerySet:
         plan, index = self.plan, self.index
@@ -172,9 +185,7 @@ class _Search:
         else:
             quota.relax()
             taken, totals[-1] = quota.taken, quota.total
-        order = torch.randperm(len(query), generator=self.generator, device="cpu").to(index.device)
-        chosen = order[running_sum(query[order], torch.ones_like(order)) <= taken[query[order]]]
-        pool.hard = _hard(pool)[:, chosen.sort().values]
+        pool.hard = _hard(pool)[:, at_random(query, taken, self.generator)]
         result = pool[taken.nonzero()[:, 0]].to("cpu")
         result.shortfall = {plan.name: plan.target - totals[-1]} if totals[-1] < plan.target else {}
         return result
@@ -204,7 +215,8 @@ class _Search:
             keep = ((hard_count <= plan.max_hard) & (hard_count + easy_count <= plan.max_answers))[hard.keys // size]
             if plan.stratum is not None:
                 label = hard.table.index(plan.stratum) if plan.stratum in hard.table else -1
-                keep &= (hard.label == label) & (hard.links == plan.stratum.implied)
+                hard = with_distinct_links(self.index, piece, hard.only(keep & (hard.label == label)))
+                keep = hard.links == plan.stratum.implied
             return to_pairs(piece, hard.keys[keep], size)
 
         batch = batch.renumbered()

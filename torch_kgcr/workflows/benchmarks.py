@@ -78,10 +78,11 @@ def generate(
     Args:
         graph: The graph, or its source.
         out: The folder to write.
-        types: The query types. By default, the 16 named ones.
+        types: The query types. By default the 16 named ones, in a folder that is ``portable`` as
+            :func:`~torch_kgcr.write_queries` says.
         pairs: The pairs of each stratum or, in classic sampling, of each type.
         weights: Factors on ``pairs``, by stratum.
-        train_queries: The training queries of each type.
+        train_queries: The training queries of each type. With 0, every ``1p`` query of the training links.
         compress: Whether to gzip the files.
         overwrite: Whether a benchmark that is there may be replaced.
         progress: Whether to show bars.
@@ -103,7 +104,7 @@ def generate(
             sets.append(common.sample(kg, types, pairs, split="train", num_queries=train_queries, **sampling))
         labels = hardness(sets[0], kg.observed("test"), kg.test, progress=progress)
         if common.leads():
-            write_queries(out, kg, sets, overwrite=overwrite, compress=compress)
+            write_queries(out, kg, sets, overwrite=overwrite, compress=compress, portable=types is None)
             common.log.info("Wrote %s", out)
     short = [
         {"split": part.split, "type": kind, "reduces_to": label, "short_by": count}
