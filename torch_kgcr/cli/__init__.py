@@ -3,7 +3,7 @@
 import click
 
 from torch_kgcr import __version__
-from torch_kgcr.cli import ask, audit, evaluate, explain, generate, info, run, train
+from torch_kgcr.cli import ask, audit, compare, evaluate, explain, generate, info, run, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -24,6 +24,7 @@ for command in (
     audit.audit,
     generate.generate,
     evaluate.evaluate,
+    compare.compare,
     explain.explain,
 ):
     main.add_command(command)

@@ -33,4 +33,8 @@ def evaluate(job: Job, **arguments: Any) -> None:
 
     result = workflows.evaluate(job.graph(), progress=True, **arguments)
     ((name, results),) = result.report.solvers.items()
-    job.finish(result.summary, (name, results.to_frame().drop(columns=["mr", "hits@3"])), results.on_mirrors())
+    job.finish(
+        result.summary,
+        (name, results.to_frame().drop(columns=["mr", "hits@3", "matched_mrr_low", "matched_mrr_high"])),
+        results.on_mirrors(),
+    )

@@ -91,9 +91,14 @@ model = click.option("--model", type=PATH, metavar="MODEL", help="A model from k
 seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
 types = click.option("--types", callback=_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'.")
 report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")
+_beam = click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps.")
 solver = together(
     click.option("--solver", metavar="NAME", help="cqd, cqd-hybrid, qto or calibrated. By default the model's best."),
-    click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps."),
+    _beam,
+)
+solvers = together(
+    click.option("--solvers", callback=_list, metavar="cqd,qto,…", help="By default all; qto up to 2,000 entities."),
+    _beam,
 )
 queries = together(
     click.option("--queries", type=PATH, help="A BetaE or Query2box folder, or a file of SPARQL queries."),

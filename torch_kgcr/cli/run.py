@@ -30,11 +30,13 @@ def run(job: Job, **arguments: Any) -> None:
     from torch_kgcr import workflows
 
     result = workflows.run(job.graph(), progress=True, **arguments)
-    table = result.report.strata_table()
+    report = result.report
+    best = report.overview_table().set_index("solver")["matched"].idxmax()
     job.finish(
         result.summary,
-        ("Link prediction", result.report.link_table()),
-        ("MRR by query type and by what each pair reduces to", table[~table["reduces_to"].isin(["all", "balanced"])]),
-        "Classic share is the stratum's share of the hard answers to random queries of its type.\n",
-        *result.report.findings(),
+        ("Link prediction", report.link_table()),
+        (f"MRR of {best}, by query type and by what each pair reduces to", report.solvers[best].table().reset_index()),
+        ("Mean MRR of every solver, and of three baselines that learn nothing", report.overview_table()),
+        "Matched MRR ranks an answer only against entities that the observed links bring as close to being one.\n",
+        *report.findings(),
     )

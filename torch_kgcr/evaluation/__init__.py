@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import Any
 
+from torch_kgcr.evaluation.comparison import Comparison
 from torch_kgcr.evaluation.links import LinkMetrics, evaluate_links, link_ranks
 from torch_kgcr.evaluation.queries import evaluate_queries
 from torch_kgcr.evaluation.results import QueryResults
 
-__all__ = ["LinkMetrics", "QueryResults", "evaluate_links", "evaluate_queries", "link_ranks"]
+__all__ = ["Comparison", "LinkMetrics", "QueryResults", "evaluate_links", "evaluate_queries", "link_ranks"]
 
 
 def __getattr__(name: str) -> Any:

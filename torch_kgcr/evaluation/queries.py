@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.ranks import filtered_ranks
-from torch_kgcr.evaluation.results import QueryResults
+from torch_kgcr.evaluation.results import MRRS, QueryResults
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.edges import to_data, triples_of
 from torch_kgcr.graph.knowledge_graph import split_name
@@ -29,6 +29,7 @@ from torch_kgcr.progress import track
 from torch_kgcr.storage import digest, read_tensors, write_tensors
 from torch_kgcr.symbolic.audit import Audit, audit_on
 from torch_kgcr.symbolic.exact import batch_answers
+from torch_kgcr.symbolic.gaps import gaps
 
 Scores = Callable[[QuerySet], Any] | Tensor | np.ndarray
 CHECKPOINT_SECONDS = 20.0
@@ -59,7 +60,7 @@ def evaluate_queries(
         progress: Whether to show a bar.
 
     Returns:
-        The rank of each pair, with metrics by stratum.
+        The rank and the matched rank of each pair, with metrics by stratum.
 
     Example:
         >>> import torch
@@ -86,17 +87,23 @@ def evaluate_queries(
             solver = solver.bind(kg.observed(split))
     if checkpoint is not None and not isinstance(solver, Solver):
         raise InputError("only our own solvers can be checkpointed: nothing tells whether other scores have changed")
-    if not callable(solver) and tuple(solver.shape) != (len(queries), kg.num_nodes):
-        raise InputError(
-            f"the scores have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
-        )
+    check_scores(solver, queries, kg)
     index = kg.index(split)
     audit = audit_on(index, queries)
     ranker = Ranker(index, audit)
     if len(ranker.audit) == 0:
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")
     ranks = ranker.ranks(solver, None if checkpoint is None else Path(checkpoint), progress)
-    return QueryResults(ranker.audit, ranks, seed, _given_away(ranker.audit, kg, split), len(audit) - len(ranks))
+    mirrored = _given_away(ranker.audit, kg, split)
+    return QueryResults(ranker.audit, ranks[:, 0], seed, mirrored, len(audit) - len(ranks), ranks[:, 1])
+
+
+def check_scores(solver: Scores, queries: QuerySet, kg: KnowledgeGraph, name: str = "the scores") -> None:
+    """Refuses scores that do not have a row for each query and a column for each entity."""
+    if not callable(solver) and tuple(solver.shape) != (len(queries), kg.num_nodes):
+        raise InputError(
+            f"{name} have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
+        )
 
 
 def _given_away(audit: Audit, kg: KnowledgeGraph, split: str) -> Tensor | None:
@@ -130,9 +137,9 @@ class Ranker:
         return pair, (row, self.audit.answer[pair]), (true // size, true % size)
 
     def ranks(self, solver: Scores, checkpoint: Path | None = None, progress: bool = False) -> Tensor:
-        """The filtered rank of every pair."""
+        """``[M, 2]``: the filtered rank and the matched rank of every pair."""
         audit, processes = self.audit, distributed.world_size()
-        ranks = torch.full((len(audit),), torch.nan, dtype=torch.float64, device="cpu")
+        ranks = torch.full((len(audit), 2), torch.nan, dtype=torch.float64, device="cpu")
         identity = self._digest(solver) if checkpoint is not None and isinstance(solver, Solver) else None
         if checkpoint is not None and checkpoint.exists():
             saved, about = read_tensors(checkpoint, "evaluation")
@@ -160,7 +167,7 @@ class Ranker:
         return ranks
 
     def rank(self, solver: Scores, batch: QueryBatch) -> tuple[Tensor, Tensor]:
-        """For some queries: the positions of their pairs in the audit, and the ranks of those."""
+        """For some queries: the positions of their pairs in the audit, and both ranks of those."""
         if callable(solver):
             scores = solver(QuerySet([batch.renumbered()], split=self.audit.queries.split))
         else:
@@ -171,7 +178,7 @@ class Ranker:
         dtype = torch.float32 if scores.is_floating_point() and scores.element_size() <= 4 else torch.float64
         scores = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver))
         pair, targets, true = self.pairs(batch)
-        return pair.cpu(), filtered_ranks(scores, targets, true).cpu()
+        return pair.cpu(), filtered_ranks(scores, targets, true, gaps(self.index, batch)).cpu()
 
     def _digest(self, solver: Solver) -> str:
         """What tells one evaluation from another: the solver with its model, the graph and the pairs."""
@@ -183,5 +190,5 @@ class Ranker:
         for batch in self.audit.queries.batches:
             tensors += [batch.anchors, batch.rel_type(self.index.num_relations), batch.position]
         plain = {name: value for name, value in vars(solver).items() if isinstance(value, bool | int | float | str)}
-        about = [type(solver).__name__, plain | {"rows_scored": 0, "training": 0}, self.audit.queries.types]
+        about = [type(solver).__name__, plain | {"rows_scored": 0, "training": 0}, self.audit.queries.types, MRRS]
         return digest(about, tensors)

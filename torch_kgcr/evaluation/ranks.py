@@ -9,28 +9,42 @@ from torch_kgcr.memory import chunks, tile_rows
 METRICS = ("mrr", "mr", "hits@1", "hits@3", "hits@10")
 
 
-def filtered_ranks(scores: Tensor, targets: tuple[Tensor, Tensor], skipped: tuple[Tensor, Tensor]) -> Tensor:
+def filtered_ranks(
+    scores: Tensor, targets: tuple[Tensor, Tensor], skipped: tuple[Tensor, Tensor], gaps: Tensor | None = None
+) -> Tensor:
     """The rank of each target: 1, plus the non-answers that score higher, plus half of those that tie.
 
     Args:
         scores: ``[B, N]``. It is overwritten.
         targets: The row and the column of each answer to rank.
         skipped: The distinct rows and columns of all true answers, the targets among them.
+        gaps: ``[B, N]`` integers from 0. It is overwritten.
+
+    Returns:
+        ``[M]`` ranks. With ``gaps``, ``[M, 2]``: those, and the ranks among the non-answers of the target's own gap.
     """
     if scores.amax().isnan():
         raise InputError("the model gave a NaN score, which has no rank; its training may have diverged")
     row, column = targets
     own = scores[row, column, None]
     rivals = scores.shape[1] - torch.bincount(skipped[0], minlength=len(scores))
+    if gaps is not None:
+        own_gap = gaps[row, column, None]
+        gaps[skipped] = -1
 
     # Over the rivals, sign(score - own) sums to higher - lower. The sign of NaN is 0, so an answer adds nothing,
     # and neither does an infinite score that ties.
     scores[skipped] = torch.nan
-    exact = torch.float32 if scores.shape[1] <= 2**24 else torch.float64
-    lead = own.new_empty(len(row), dtype=exact)
+    exact = torch.float32 if scores.shape[1] <= 2**23 else torch.float64
+    lead, matched = own.new_empty(2, len(row), dtype=exact)
     for part in chunks(len(row), tile_rows(4 * scores.shape[1], scores.device.type)):
-        lead[part] = scores.index_select(0, row[part]).sub_(own[part]).sign_().sum(1, dtype=exact)
-    return 1 + (rivals[row] + lead.double()) / 2
+        signs = scores.index_select(0, row[part]).sub_(own[part]).sign_()
+        lead[part] = signs.sum(1, dtype=exact)
+        if gaps is not None:
+            alike = gaps.index_select(0, row[part]).eq_(own_gap[part])
+            matched[part] = signs.add_(1).mul_(alike).sum(1, dtype=exact)
+    ranks = 1 + (rivals[row] + lead.double()) / 2
+    return ranks if gaps is None else torch.stack([ranks, 1 + matched.double() / 2], dim=1)
 
 
 def metric_values(ranks: Tensor) -> Tensor:

@@ -10,16 +10,20 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import scatter
 
+from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation.ranks import METRICS, metric_values
+from torch_kgcr.graph import QueryBatch
 from torch_kgcr.memory import chunks
 from torch_kgcr.query.shapes import type_order
 from torch_kgcr.symbolic import Audit
-from torch_kgcr.symbolic.residual import NOT_STRATA
+from torch_kgcr.symbolic.residual import NOT_STRATA, Residual
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RESAMPLES = 1000
+MRRS = ("mrr", "matched_mrr")
+_OVER = ("all", "balanced", "one link", "all links")
 
 
 class QueryResults:
@@ -29,9 +33,13 @@ class QueryResults:
     covers every hard answer, as published figures do, and ``balanced`` is the plain mean of its strata.
     ``mrr_low`` and ``mrr_high`` bound a 95% interval from resampling each stratum's queries.
 
+    A *matched* rank counts only the non-answers that are as many added links away from the observed graph as the answer
+    is. So ``matched_mrr`` rewards a solver neither for trusting observed links nor for distrusting them.
+
     Attributes:
         audit: The pairs and their labels.
         ranks: The rank of each pair.
+        matched_ranks: Its matched rank.
         seed: The random seed of the bootstrap.
         mirrored: For each pair, whether mirrors of observed links give all that it misses. It is ``None`` if the split
             has no such link: see :meth:`KnowledgeGraph.mirrored`. Otherwise rows have an ``mrr_without_mirrors``.
@@ -39,14 +47,45 @@ class QueryResults:
     """
 
     def __init__(
-        self, audit: Audit, ranks: Tensor, seed: int = 0, mirrored: Tensor | None = None, stale: int = 0
+        self,
+        audit: Audit,
+        ranks: Tensor,
+        seed: int = 0,
+        mirrored: Tensor | None = None,
+        stale: int = 0,
+        matched_ranks: Tensor | None = None,
     ) -> None:
         self.audit, self.ranks, self.seed, self.mirrored, self.stale = audit, ranks, seed, mirrored, stale
+        self.matched_ranks = torch.full_like(ranks, torch.nan) if matched_ranks is None else matched_ranks
 
     def by_query(self, pairs: Tensor) -> Tensor:
-        """Returns the ``[Q, 5]`` metrics of each query that has some of the pairs at the positions ``pairs``."""
+        """Returns the ``[Q, 6]`` metrics, with matched MRR last, of each query that has some of the ``pairs``."""
         _, slot = self.audit.query[pairs].cpu().unique(return_inverse=True)
-        return scatter(metric_values(self.ranks[pairs.cpu()]), slot, reduce="mean")
+        values = torch.cat([metric_values(self.ranks[pairs.cpu()]), 1 / self.matched_ranks[pairs.cpu(), None]], dim=1)
+        return scatter(values, slot, reduce="mean")
+
+    def estimates(self, over: str = "all", seed: int = 0) -> dict[str, Tensor]:
+        """The MRR and the matched MRR of each type, with their bootstrap samples.
+
+        Args:
+            over: ``"all"`` or ``"balanced"``, as in :meth:`rows`. Or ``"one link"`` or ``"all links"``: the ``1p``
+                stratum or the full-inference one, of the types that have both.
+            seed: The random seed. It draws the same queries for every solver.
+
+        Returns:
+            For each type that has such pairs, ``[1 + 1000, 2]``: the two means, and then those of each sample.
+        """
+        if over not in _OVER:
+            raise unknown("choice of pairs", over, _OVER)
+        generator, found = torch.Generator().manual_seed(seed), {}
+        for batch, groups in self.audit.groups():
+            if chosen := _chosen(batch, groups, over):
+                values = [self.by_query(pairs)[:, [0, -1]] for pairs in chosen]
+                parts = [
+                    torch.cat([value.mean(0, keepdim=True), resampled_means(value, generator)]) for value in values
+                ]
+                found[batch.type] = torch.stack(parts).mean(0)
+        return found
 
     @cached_property
     def _rows(self) -> list[dict[str, Any]]:
@@ -54,13 +93,15 @@ class QueryResults:
 
         def row(name: str, label: str, groups: list[Tensor]) -> dict[str, Any]:
             values = [self.by_query(pairs) for pairs in groups]
-            means = torch.stack([value.mean(0) for value in values]).mean(0)
-            draws = torch.stack([resampled_means(value[:, 0], generator) for value in values]).mean(0)
+            *means, matched = torch.stack([value.mean(0) for value in values]).mean(0).tolist()
+            draws = torch.stack([resampled_means(value[:, [0, -1]], generator) for value in values]).mean(0)
             pairs = torch.cat(groups)
-            counts = {"queries": len(self.audit.query[pairs].unique()), "pairs": len(pairs)}
-            metrics = dict(zip(METRICS, means.tolist(), strict=True))
-            low, high = interval(draws)
-            found = {"type": name, "reduces_to": label, **counts, **metrics, "mrr_low": low, "mrr_high": high}
+            found: dict[str, Any] = {"type": name, "reduces_to": label}
+            found |= {"queries": len(self.audit.query[pairs].unique()), "pairs": len(pairs)}
+            found |= zip((*METRICS, "mrr_low", "mrr_high"), means + interval(draws[:, 0]), strict=True)
+            found |= zip(
+                ("matched_mrr", "matched_mrr_low", "matched_mrr_high"), [matched, *interval(draws[:, 1])], strict=True
+            )
             if self.mirrored is not None:
                 rests = [rest for pairs in groups if len(rest := pairs.cpu()[~self.mirrored[pairs.cpu()]])]
                 found["mrr_without_mirrors"] = _mean([float(self.by_query(rest)[:, 0].mean()) for rest in rests])
@@ -68,10 +109,7 @@ class QueryResults:
 
         for batch, groups in self.audit.groups():
             rows += [row(batch.type, residual.name, [pairs]) for residual, pairs in groups.items()]
-            if groups:
-                rows.append(row(batch.type, "all", [torch.cat(list(groups.values()))]))
-            if strata := [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA]:
-                rows.append(row(batch.type, "balanced", strata))
+            rows += [row(batch.type, over, chosen) for over in _OVER[:2] if (chosen := _chosen(batch, groups, over))]
         return rows
 
     def rows(self) -> list[dict[str, Any]]:
@@ -94,11 +132,15 @@ class QueryResults:
         table = self.to_frame().pivot_table(metric, "type", "reduces_to", sort=False)
         return table[sorted(table, key=lambda name: (name in ("all", "balanced"), type_order(name)))]
 
+    def table(self) -> pd.DataFrame:
+        """Returns the :meth:`matrix` of MRR, and the ``matched`` MRR of each type's ``balanced`` row."""
+        return self.matrix().assign(matched=self.matrix("matched_mrr").get("balanced"))
+
     def __repr__(self) -> str:
-        return self.matrix().to_string(float_format="%.3f", na_rep="") + self.on_mirrors("\n{}")
+        return self.table().to_string(float_format="%.3f", na_rep="") + self.on_mirrors("\n{}")
 
     def _repr_html_(self) -> str:
-        return self.matrix().to_html(float_format="%.3f", na_rep="") + self.on_mirrors("<p>{}</p>")
+        return self.table().to_html(float_format="%.3f", na_rep="") + self.on_mirrors("<p>{}</p>")
 
     def on_mirrors(self, template: str = "{}") -> str:
         """Returns a sentence in ``template`` on the MRR with and without mirrored pairs, if there are both kinds."""
@@ -110,18 +152,28 @@ class QueryResults:
         )
 
 
+def _chosen(batch: QueryBatch, groups: dict[Residual, Tensor], over: str) -> list[Tensor]:
+    """The groups of a type's pairs whose plain mean a total is."""
+    if over == "all":
+        return [torch.cat(list(groups.values()))] if groups else []
+    if over == "balanced":
+        return [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA]
+    ends = [pairs for left, pairs in groups.items() if left.name == "1p" or left.is_full_multi_link(batch.shape)]
+    return [ends[over == "all links"]] if len(ends) == 2 else []
+
+
 def _mean(values: list[float]) -> float | None:
     return sum(values) / len(values) if values else None
 
 
 def resampled_means(values: Tensor, generator: torch.Generator) -> Tensor:
-    """The means of ``RESAMPLES`` bootstrap samples of ``values``."""
+    """The means of ``RESAMPLES`` bootstrap samples of the rows of ``values``."""
     parts = chunks(RESAMPLES, max(1, 2**20 // len(values)))
     draws = (
         torch.randint(len(values), (part.stop - part.start, len(values)), generator=generator, device="cpu")
         for part in parts
     )
-    return torch.cat([values.take(draw).mean(1) for draw in draws])
+    return torch.cat([values.index_select(0, draw.flatten()).unflatten(0, draw.shape).mean(1) for draw in draws])
 
 
 def interval(draws: Tensor) -> list[float]:

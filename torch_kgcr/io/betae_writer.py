@@ -31,7 +31,8 @@ def check_destination(folder: str | Path, overwrite: bool) -> None:
     folder = Path(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    ours = r"((train|valid|test|stats)\.txt|(\w+-((extra-)?queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id)\.pkl)(\.gz)?"
+    pickles = r"\w+-((extra-)?queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id"
+    ours = rf"((train|valid|test|stats)\.txt|({pickles})\.pkl)(\.gz)?"
     if not overwrite:
         raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
     if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):

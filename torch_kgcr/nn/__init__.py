@@ -17,6 +17,8 @@ from torch_kgcr.nn.registry import register as register
 from torch_kgcr.nn.regularizers.compile import CompilE as CompilE
 from torch_kgcr.nn.regularizers.dura import DURA as DURA
 from torch_kgcr.nn.regularizers.n3 import N3 as N3
+from torch_kgcr.nn.solvers.counting import AnswerFrequency as AnswerFrequency
+from torch_kgcr.nn.solvers.counting import RelaxedPaths as RelaxedPaths
 from torch_kgcr.nn.solvers.factory import make_solver as make_solver
 from torch_kgcr.nn.solvers.protocol import Link as Link
 from torch_kgcr.nn.solvers.protocol import Solver as Solver
@@ -24,6 +26,7 @@ from torch_kgcr.nn.solvers.search.base import BeamSearch as BeamSearch
 from torch_kgcr.nn.solvers.search.calibrated import CalibratedCQD as CalibratedCQD
 from torch_kgcr.nn.solvers.search.calibration import Calibration as Calibration
 from torch_kgcr.nn.solvers.search.cqd import CQD as CQD
+from torch_kgcr.nn.solvers.search.distrust import Distrust as Distrust
 from torch_kgcr.nn.solvers.search.hybrid import CQDHybrid as CQDHybrid
 from torch_kgcr.nn.solvers.search.qto import QTO as QTO
 

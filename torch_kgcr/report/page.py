@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 
 from torch_kgcr.atomic import atomic, reserved
 from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation.results import MRRS
 from torch_kgcr.query import to_sparql
+from torch_kgcr.report.comparisons import comparison_latex
 from torch_kgcr.report.composite_plots import plot_composition, plot_residuals, plot_risk
-from torch_kgcr.report.plots import plot_hardness, plot_strata, plot_training
+from torch_kgcr.report.plots import plot_hardness, plot_solvers, plot_strata, plot_training
 from torch_kgcr.report.results import Report
 from torch_kgcr.report.style import to_png
 from torch_kgcr.report.tables import numeric_columns, text_rows, to_csv, to_latex
@@ -25,6 +27,7 @@ _LISTING = ".report-files"
 _STEMS = (
     "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
     r"|composition|composite_reasoning|risk|residual_ratio|tree_\d|report"
+    "|overview|differences|comparison(_mrr|_matched_mrr)?"
 )
 
 
@@ -63,6 +66,9 @@ def write_report(folder: str | Path, report: Report) -> Path:
     files = {f"{name}.png": png for name, png in images.items()}
     files |= {f"{name}.csv": to_csv(table).encode() for name, table in (tables | report.listings()).items()}
     files |= {f"{name}.tex": to_latex(table).encode() for name, table in tables.items()}
+    if report.comparison is not None:
+        for metric in MRRS:
+            files[f"comparison_{metric}.tex"] = comparison_latex(report.comparison, metric, report.published).encode()
     files[PAGE] = page.encode()
     with reserved(Path(folder, PAGE)):
         for name in check_folder(Path(folder)) - files.keys():
@@ -80,6 +86,7 @@ def _figures(report: Report) -> dict[str, Figure]:
     if report.hardness:
         figures["hardness"] = plot_hardness(report.hardness)
     if report.solvers:
+        figures["overview"] = plot_solvers(report.measures())
         figures["mrr_by_stratum"] = plot_strata(report.solvers)
     if report.composition is not None:
         figures["composition"] = plot_composition(report.composition)

@@ -1,14 +1,17 @@
 """Plots of training, of hardness and of MRR by stratum."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from torch_kgcr.evaluation import QueryResults
+from torch_kgcr.evaluation.comparison import BASELINES
 from torch_kgcr.report.style import COLORS, GREY, label, new_figure
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.symbolic.residual import NOT_STRATA
@@ -55,22 +58,51 @@ def plot_hardness(audit: Audit) -> Figure:
     return figure
 
 
+def _colors(names: Iterable[str]) -> dict[str, str]:
+    """Each solver's colour. The baselines that learn nothing are grey."""
+    greys, others = dict(zip(BASELINES, ("#d5d8dd", "#adb2ba", "#6f7580"), strict=True)), cycle(COLORS[:6])
+    return {name: greys.get(name) or next(others) for name in names}
+
+
+def plot_solvers(measures: pd.DataFrame) -> Figure:
+    """Returns a figure with a panel of solvers for each of the ``measures`` that :meth:`Report.measures` gives."""
+    colors, panels = _colors(measures["solver"].unique()), measures.groupby("measure", sort=False)
+    figure, axes = new_figure(1.4 + 2 * len(panels), 1.1 + 0.3 * len(colors), 1, len(panels), sharex=True, sharey=True)
+    for ax, (title, part) in zip(axes, panels, strict=True):
+        rows = [list(colors).index(name) for name in part["solver"]]
+        ax.barh(rows, part["value"], 0.72, color=part["solver"].map(colors))
+        ax.hlines(rows, part["low"], part["high"], color="#333333", linewidth=0.9)
+        for row, value, high in zip(rows, part["value"], part["high"], strict=True):
+            weight = "bold" if value == part["value"].max() else "normal"
+            ax.annotate(
+                f"{value:.3f}", (high, row), (3, 0), textcoords="offset points", va="center", size=8, weight=weight
+            )
+        ax.set_title(str(title)[0].upper() + str(title)[1:], fontsize=10)
+    axes[0].set_yticks(range(len(colors)), [label(name, 22, 1) for name in colors])
+    axes[0].set(ylim=(len(colors) - 0.4, -0.6), xlim=(0, 1.3 * measures["high"].max()))
+    figure.supxlabel("mean MRR over query types, with 95% intervals", fontsize=10)
+    return figure
+
+
 def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
-    """Returns a figure of the MRR by type and stratum, with 95% intervals, of ``results`` by solver name."""
+    """Returns a figure of the MRR and matched MRR by type and stratum, of ``results`` by solver name."""
     frames = {
         name: result.to_frame().query("reduces_to not in ('all', 'balanced')") for name, result in results.items()
     }
     types = list(dict.fromkeys(next(iter(frames.values()))["type"]))
     columns = min(4, len(types))
     rows = math.ceil(len(types) / columns)
-    figure, axes = new_figure(max(5.0, 2.3 * columns), 0.8 + 1.7 * rows, rows, columns, sharey=True)
-    width = 0.8 / len(frames)
+    figure, axes = new_figure(
+        max(6.0, (2.3 if len(frames) < 5 else 3) * columns), 1 + 1.7 * rows, rows, columns, sharey=True
+    )
+    width, colors = 0.8 / len(frames), _colors(frames)
     for ax, kind in zip(axes, types, strict=False):
         for i, (name, frame) in enumerate(frames.items()):
             part = frame[frame["type"] == kind]
             x = np.arange(len(part)) + (i + 0.5) * width - 0.4
-            ax.bar(x, part["mrr"], width, color=COLORS[i % len(COLORS)], label=label(name) if ax is axes[0] else None)
+            ax.bar(x, part["mrr"], width, color=colors[name], label=label(name) if ax is axes[0] else None)
             ax.vlines(x, part["mrr_low"], part["mrr_high"], color="#333333", linewidth=0.9)
+            dots = ax.scatter(x, part["matched_mrr"], 9, "white", edgecolors="#333333", linewidths=0.7, zorder=3)
         ax.set_xticks(range(len(part)), [label(name, 9) for name in part["reduces_to"]])
         middle, half = (len(part) - 1) / 2, max(len(part), 3) / 2
         ax.set(xlim=(middle - half, middle + half), title=label(kind, 20, 1))
@@ -79,5 +111,6 @@ def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
         ax.set_visible(False)
     figure.supxlabel("what the pair reduces to", fontsize=10)
     figure.supylabel("MRR", fontsize=10)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    bars, names = axes[0].get_legend_handles_labels()
+    figure.legend([*bars, dots], [*names, "matched MRR"], loc="outside upper center", ncols=4, frameon=False)
     return figure

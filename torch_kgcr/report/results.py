@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from torch_kgcr.evaluation import QueryResults
+from torch_kgcr.evaluation import Comparison, QueryResults
+from torch_kgcr.evaluation.comparison import BASELINES, MEAN
+from torch_kgcr.evaluation.results import MRRS
 from torch_kgcr.explain import CompositeAnalysis, Composition
 from torch_kgcr.graph import KnowledgeGraph, graph_health
 from torch_kgcr.query import to_sparql
 from torch_kgcr.query.shapes import positive_hops
+from torch_kgcr.report.comparisons import beside
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.training import Record
 
@@ -28,6 +31,9 @@ class Report:
         solvers: The results of each solver on the queries of ``audit``.
         composition: The composition of one head.
         analysis: Composite reasoning over a split.
+        classic_solvers: The results of each solver on the queries of ``classic``.
+        comparison: The paired comparison of ``solvers``.
+        published: Published MRR to set beside it.
     """
 
     title: str
@@ -39,6 +45,9 @@ class Report:
     solvers: dict[str, QueryResults] = field(default_factory=dict)
     composition: Composition | None = None
     analysis: CompositeAnalysis | None = None
+    classic_solvers: dict[str, QueryResults] = field(default_factory=dict)
+    comparison: Comparison | None = None
+    published: pd.DataFrame | None = None
 
     @property
     def hardness(self) -> Audit | None:
@@ -65,7 +74,7 @@ class Report:
         return pd.DataFrame(rows)
 
     def strata_table(self) -> pd.DataFrame:
-        """Returns the MRR of every solver side by side, with each stratum's share of any random queries."""
+        """Returns the MRR and matched MRR of every solver, with each stratum's share of any random queries."""
         frames = {name: results.to_frame() for name, results in self.solvers.items()}
         table = next(iter(frames.values()))[["type", "reduces_to", "pairs"]]
         if self.classic is not None:
@@ -74,7 +83,29 @@ class Report:
             table.loc[
                 table["classic_share"].isna() & ~table["reduces_to"].isin(["all", "balanced"]), "classic_share"
             ] = 0.0
-        return table.assign(**{name: frame["mrr"] for name, frame in frames.items()})
+        table = table.assign(**{name: frame["mrr"] for name, frame in frames.items()})
+        return table.assign(**{f"{name} matched": frame["matched_mrr"] for name, frame in frames.items()})
+
+    def measures(self) -> pd.DataFrame:
+        """Returns each ``solver``'s mean ``value`` over the types by each ``measure``, from ``low`` to ``high``.
+
+        The measures are the MRR of all answers (to random queries, if there are any), of those with one link missing
+        and of those with all missing, and the matched MRR.
+        """
+        whole = self.comparison or Comparison(self.solvers)
+        first = ("random queries", Comparison(self.classic_solvers)) if self.classic_solvers else ("all answers", whole)
+        ends = [(f"{over} missing", Comparison(self.solvers, over), "mrr") for over in ("one link", "all links")]
+        rows = [
+            (row["solver"], measure, row[metric], row[f"{metric}_low"], row[f"{metric}_high"])
+            for measure, comparison, metric in [(*first, "mrr"), *ends, ("matched", whole, "matched_mrr")]
+            for row in comparison.rows()
+            if row["type"] == MEAN
+        ]
+        return pd.DataFrame(rows, columns=["solver", "measure", "value", "low", "high"])
+
+    def overview_table(self) -> pd.DataFrame:
+        """Returns the values of :meth:`measures`, with solvers down and measures across."""
+        return self.measures().pivot_table("value", "solver", "measure", sort=False).reset_index()
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Returns every table that a reader would look at, by file name."""
@@ -87,9 +118,13 @@ class Report:
             if audit is not None:
                 tables[name], tables[f"{name}_summary"] = audit.to_frame(), pd.DataFrame(audit.summary())
         if self.solvers:
-            tables["mrr_by_stratum"] = self.strata_table()
+            tables["overview"], tables["mrr_by_stratum"] = self.overview_table(), self.strata_table()
             frames = {name: results.to_frame() for name, results in self.solvers.items()}
             tables["solvers"] = pd.concat(frames, names=["solver"]).reset_index(0).reset_index(drop=True)
+        if self.comparison is not None:
+            tables |= {f"comparison_{m}": beside(self.comparison, self.published, m).reset_index() for m in MRRS}
+            tables["comparison"] = self.comparison.to_frame()
+            tables["differences"] = pd.DataFrame(self.comparison.differences())
         if self.composition is not None:
             tables["composition"] = self.composition.to_frame()
         if self.analysis is not None:
@@ -102,6 +137,7 @@ class Report:
             return {}
         texts = [to_sparql(self.kg.decode(query)) for query in self.audit.queries]
         ranks = {f"rank_{name}": results.ranks.numpy() for name, results in self.solvers.items()}
+        ranks |= {f"matched_rank_{name}": results.matched_ranks.numpy() for name, results in self.solvers.items()}
         return {
             "queries": pd.DataFrame(enumerate(texts), columns=["query", "sparql"]),
             "pairs": self.audit.pairs(self.kg).assign(**ranks),
@@ -154,21 +190,30 @@ class Report:
         return f"{share:.0%} of the hard answers to {which} need just one predicted link: the graph has the rest."
 
     def _on_solvers(self) -> list[str]:
-        sentences = []
-        for name, results in self.solvers.items():
-            easiest, hardest = [], []
-            mrr = {(row["type"], row["reduces_to"]): row["mrr"] for row in results.rows()}
-            for batch, groups in results.audit.groups():
-                full = [r.name for r in groups if r.is_full_multi_link(batch.shape)]
-                if full and (batch.type, "1p") in mrr:
-                    easiest.append(mrr[batch.type, "1p"])
-                    hardest.append(mrr[batch.type, full[0]])
-            if easiest:
-                one, every = (sum(values) / len(values) for values in (easiest, hardest))
+        if not self.solvers:
+            return []
+        table = self.overview_table().set_index("solver")
+        ranked = table["matched"].sort_values(ascending=False, kind="stable").index
+        best, hardest = ranked[0], "all links missing"
+        if hardest in table:
+            one, every = table.loc[best, ["one link missing", hardest]]
+            sentences = [f"{best} has an MRR of {one:.2f} where one link is missing, and {every:.2f} where all are."]
+        else:
+            sentences = [f"{best} has an MRR of {self.solvers[best].mean('all'):.2f}."]
+        sentences[0] += self.solvers[best].on_mirrors(" {}")
+        if self.comparison is not None and len(ranked) > 1:
+            lead = self.comparison.difference(best, ranked[1])
+            sure = "" if lead["matched_low"] > 0 else ", which may be chance"
+            sentences.append(
+                f"It is first in matched MRR, with {table.loc[best, 'matched']:.2f}: {lead['matched_mrr']:.3f} ahead "
+                f"of {ranked[1]} (95% interval {lead['matched_low']:.3f} to {lead['matched_high']:.3f}){sure}."
+            )
+        if hardest in table and "distrust" in table.index:
+            others = table.drop(list(BASELINES), errors="ignore")
+            beaten = (others[[hardest, "matched"]] < table.loc["distrust", [hardest, "matched"]]).sum()
+            if beaten[hardest]:
                 sentences.append(
-                    f"{name} has an MRR of {one:.2f} where one link is missing, and {every:.2f} where all are."
+                    f"Plain MRR can be gamed where all links are missing: counting every observed link as false beats "
+                    f"{beaten[hardest]} of {len(others)} solvers there, and {beaten['matched']} in matched MRR."
                 )
-            else:
-                sentences.append(f"{name} has an MRR of {results.mean('all'):.2f}.")
-            sentences[-1] += results.on_mirrors(" {}")
         return sentences

@@ -46,22 +46,19 @@ def numeric_columns(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(column) and column.dtype != bool for _, column in table.items()]
 
 
+def latex_text(text: object) -> str:
+    """Text that LaTeX prints as it is."""
+    return str(text).translate(_LATEX)
+
+
+def tabular(alignment: str, *blocks: list[list[str]]) -> str:
+    """A booktabs table of blocks of rows, with a rule between every two that have any."""
+    body = "\\midrule\n".join("".join(" & ".join(row) + " \\\\\n" for row in block) for block in blocks if block)
+    return f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+
+
 def to_latex(table: pd.DataFrame) -> str:
     """Returns ``table`` as a LaTeX ``tabular`` for the booktabs package, with its row labels and with text escaped."""
     table = _with_labels(table)
-    header, *body = (
-        " & ".join(str(cell).translate(_LATEX) for cell in row) + r" \\" for row in [list(table), *text_rows(table)]
-    )
-    alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            header,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+    header, *body = (list(map(latex_text, row)) for row in [list(table), *text_rows(table)])
+    return tabular("".join("r" if numeric else "l" for numeric in numeric_columns(table)), [header], body)

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import Module, Parameter, ParameterList
 from torch_geometric.utils import scatter
 
-from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation.queries import Ranker
 from torch_kgcr.graph import QueryBatch, QuerySet
 from torch_kgcr.memory import chunks, fitting
@@ -18,8 +17,7 @@ from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.nn.solvers.search.calibrated import ADAPTER
 from torch_kgcr.progress import track
-from torch_kgcr.symbolic import Audit
-from torch_kgcr.symbolic.residual import NOT_STRATA
+from torch_kgcr.symbolic.gaps import NEVER, gaps
 from torch_kgcr.training.loop import Task, Trainer
 
 BATCH_SIZE = 24
@@ -28,32 +26,13 @@ TRAINING_BEAM = 16
 RIVALS = 256
 
 
-def pair_weights(audit: Audit, objective: str, full_weight: float = 1.0) -> Tensor:
-    """A weight for each pair, under which reciprocal ranks sum to the mean over types of the ``objective`` row.
-
-    Full-inference pairs count ``full_weight`` times.
-    """
-    if objective not in ("balanced", "all"):
-        raise unknown("objective", objective, ["balanced", "all"])
-    weights = torch.zeros(len(audit), dtype=torch.float64, device=audit.query.device)
-    for batch, groups in audit.groups():
-        strata = [pairs for residual, pairs in groups.items() if objective == "all" or residual.name not in NOT_STRATA]
-        for pairs in [torch.cat(strata)] if objective == "all" and strata else strata:
-            _, slot, count = audit.query[pairs].unique(return_inverse=True, return_counts=True)
-            weights[pairs] = 1 / (count[slot].double() * len(count) * (1 if objective == "all" else len(strata)))
-        for residual, pairs in groups.items():
-            if residual.is_full_multi_link(batch.shape):
-                weights[pairs] *= full_weight
-    return weights / weights.sum()
-
-
 def learn_adapters(
     solver: CalibratedCQD, ranker: Ranker, orders: list[Tensor], weights: Tensor, steps: int, seed: int, progress: bool
 ) -> None:
     """Gives the solver an adapter for each query type where one beats none on queries that it has not seen.
 
     ``orders`` has the shuffled positions of each type's queries. The first ones are held out.
-    ``weights`` are the :func:`pair_weights` of the objective.
+    ``weights`` are the objective's: ``[M, 2]``, on each pair's reciprocal rank and reciprocal matched rank.
     """
     weights, generator = weights.float(), torch.Generator().manual_seed(seed)
     for batch, order in track(
@@ -61,7 +40,7 @@ def learn_adapters(
     ):
         known, row = batch.position.sort()
         batch = batch[row[torch.searchsorted(known, order.to(known.device))]]
-        batch = batch[torch.isin(batch.position, ranker.audit.query[weights > 0])]
+        batch = batch[torch.isin(batch.position, ranker.audit.query[weights.any(1)])]
         if len(batch) < 8:
             continue
         held_out = min(len(batch) // 3, 300)
@@ -111,9 +90,9 @@ class AdapterTask(Task):
             for rows in batch.split(fitting(4 * solver.num_nodes * len(self.adapter) * (TRAINING_BEAM + 16))):
                 pair, targets, true = self.ranker.pairs(self.learning[rows])
                 scores = solver(QuerySet([self.learning[rows].renumbered()]))
-                yield (
-                    -(weights[pair] * _soft_reciprocal_ranks(scores, targets, true)).sum() / weights.mean() / len(batch)
-                )
+                matched, gap = weights[pair, 1] > 0, gaps(self.ranker.index, self.learning[rows])
+                reciprocal = _soft_reciprocal_ranks(scores, targets, true, gap, matched)
+                yield -(weights[pair].sum(1) * reciprocal).sum() / weights.sum(1).mean() / len(batch)
 
     def validate(self, module: Module) -> float:
         """The mean gain of a query, less half its standard error."""
@@ -126,17 +105,25 @@ class AdapterTask(Task):
         with evaluating(solver), solver.caching():
             parts = [ranker.rank(solver, batch[rows]) for rows in chunks(len(batch), solver.queries_at_once(batch))]
         pair, ranks = map(torch.cat, zip(*parts, strict=True))
-        return scatter(self.weights.cpu()[pair] / ranks, ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1])
+        return scatter(
+            (self.weights.cpu()[pair] / ranks).sum(1), ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1]
+        )
 
 
-def _soft_reciprocal_ranks(scores: Tensor, targets: tuple[Tensor, Tensor], true: tuple[Tensor, Tensor]) -> Tensor:
+def _soft_reciprocal_ranks(
+    scores: Tensor, targets: tuple[Tensor, Tensor], true: tuple[Tensor, Tensor], gap: Tensor, matched: Tensor
+) -> Tensor:
     """A smooth stand-in for 1 / rank. Scores are in units of their spread, so sharpening gains nothing."""
-    top, rival = scores.detach().index_put(true, scores.new_zeros(())).topk(min(RIVALS, scores.shape[1]))
-    rivals, own = (values.clamp(min=1e-37).log() for values in (scores.gather(1, rival), scores[targets]))
+    # The pairs of one query and gap have the same rivals, and so have those of one query that are not matched.
+    width = NEVER + 2
+    group, row = (targets[0] * width + (gap[targets] + 1) * matched).unique(return_inverse=True)
+    query, wanted = group // width, group[:, None] % width - 1
+    rivalling = scores.detach().index_put(true, scores.new_zeros(()))[query] * ((wanted < 0) | (gap[query] == wanted))
+    top, rival = rivalling.topk(min(RIVALS, scores.shape[1]))
+    rivals, own = (values.clamp(min=1e-37).log() for values in (scores[query[:, None], rival], scores[targets]))
     live = top > 0
     count = live.sum(1, keepdim=True).clamp(min=1)
     spread = ((rivals - (rivals * live).sum(1, keepdim=True) / count).square() * live).sum(1, keepdim=True) / count
-    row = targets[0]
     ahead = torch.sigmoid(4 * (rivals[row] - own[:, None]) / (spread[row] + 1e-8).sqrt()) * live[row]
     return (1 + ahead.sum(1)).rsqrt()
 

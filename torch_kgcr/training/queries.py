@@ -20,9 +20,9 @@ from torch_kgcr.nn.registry import build, name_of
 from torch_kgcr.storage import digest
 from torch_kgcr.symbolic import answers
 from torch_kgcr.symbolic.audit import audit_on
-from torch_kgcr.training.adapters import pair_weights
 from torch_kgcr.training.cross_entropy import cross_entropy
 from torch_kgcr.training.loop import Task, Trainer
+from torch_kgcr.training.objective import pair_weights
 
 S = TypeVar("S", bound=Solver)
 
@@ -50,7 +50,7 @@ class QueryTask(Task):
         yield cross_entropy(scores, row, answer, 1 / (len(batch) * row.bincount()[row]))
 
     def validate(self, module: Module) -> float:
-        return float((self.weights / self.ranker.ranks(module)).sum())
+        return float((self.weights / self.ranker.ranks(module)[:, 0]).sum())
 
     def identity(self, seed: int) -> str:
         sets = (self.queries, self.ranker.audit.queries)

@@ -6,8 +6,22 @@ They print nothing. What a command says on standard error goes to the logger ``t
 from torch_kgcr.workflows.answers import Answer, Answers, ask
 from torch_kgcr.workflows.benchmarks import audit, generate
 from torch_kgcr.workflows.common import Result
+from torch_kgcr.workflows.comparing import compare
 from torch_kgcr.workflows.inspection import explain, info
 from torch_kgcr.workflows.solving import evaluate, run
 from torch_kgcr.workflows.training import train
 
-__all__ = ["Answer", "Answers", "Result", "ask", "audit", "evaluate", "explain", "generate", "info", "run", "train"]
+__all__ = [
+    "Answer",
+    "Answers",
+    "Result",
+    "ask",
+    "audit",
+    "compare",
+    "evaluate",
+    "explain",
+    "generate",
+    "info",
+    "run",
+    "train",
+]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from torch_kgcr import distributed
 from torch_kgcr.atomic import reserved
 from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation import QueryResults
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io import betae, load_model, read_graph, read_queries
@@ -126,6 +127,12 @@ def sample(kg: KnowledgeGraph, types: Sequence[str] | None, pairs: int, **option
         listed = ", ".join(short[:6]) + f" and {len(short) - 6} more" * (len(short) > 6)
         log.info("The graph cannot fill every %s stratum. Short: %s.", queries.split, listed)
     return queries
+
+
+def note_stale(results: QueryResults) -> None:
+    """Says how many listed answers were not ranked, if any."""
+    if results.stale:
+        log.info("Not ranked: %s listed answers that are not hard on this graph.", f"{results.stale:,}")
 
 
 @contextmanager

@@ -6,10 +6,9 @@ from typing import Any
 
 from torch_kgcr import explain
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation import evaluate_queries
+from torch_kgcr.evaluation import Comparison, evaluate_queries
 from torch_kgcr.evaluation.queries import Scores
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
-from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.models import read_record
 from torch_kgcr.io.scores import read_scores
 from torch_kgcr.nn import Predictor, make_solver
@@ -19,12 +18,10 @@ from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.storage import holds
 from torch_kgcr.symbolic import hardness, sample_queries
 from torch_kgcr.training import Recipe, make_recipe, tune_solver, tune_solvers
-from torch_kgcr.workflows import common
+from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.benchmarks import audit_summary
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
 from torch_kgcr.workflows.training import link_summary, measured, model_file, trained
-
-_EXACT_UP_TO = 2000  # Entities. On larger graphs, QTO alone would take longer than all the rest.
 
 
 def evaluate(
@@ -57,7 +54,7 @@ def evaluate(
         pairs: The size of a sample, as in :func:`~torch_kgcr.sample_queries`.
         sampling: How a sample is drawn.
         solver: The solver's name. By default as in :func:`~torch_kgcr.nn.make_solver`.
-        tune: Whether to choose the solver's settings first, on a sample of validation queries.
+        tune: Whether to choose the solver's settings first, on classic and balanced validation queries.
         checkpoint: A file that holds the ranks so far, to resume from.
         seed: The random seed for samples, tuning and the bootstrap.
         out: A folder to write the report to.
@@ -69,8 +66,8 @@ def evaluate(
     """
     if (model is None) == (scores is None):
         raise InputError("give either --model, or --scores made elsewhere")
-    if tune and split_name(split) != "test":
-        raise InputError("--tune chooses settings on validation queries, so it cannot report on them; use --split test")
+    if tune:
+        methods.check_tunable(split)
     clock, kg, drawing = Clock(), common.graph_of(graph), {"sampling": sampling, "seed": seed, "progress": progress}
     method: Any = scores
     loaded: Predictor | None = None
@@ -92,13 +89,11 @@ def evaluate(
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
         chosen = chosen or common.sample(kg, types, pairs, split=split, **drawing)
         if tune and loaded is not None:
-            val = common.sample(kg, chosen.types, pairs, split="val", **drawing)
-            objective = "balanced" if sampling == "balanced" else "all"
-            tuned, _ = tune_solver(name, loaded, kg, val, objective=objective, seed=seed, progress=progress, **settings)
+            val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress)
+            tuned, _ = tune_solver(name, loaded, kg, val, seed=seed, progress=progress, **settings)
             method = make_solver(name, loaded, kg.observed(split), **tuned, **settings)
         results = evaluate_queries(method, chosen, kg, split, seed=seed, checkpoint=checkpoint, progress=progress)
-        if results.stale:
-            common.log.info("Not ranked: %s listed answers that are not hard on this graph.", f"{results.stale:,}")
+        common.note_stale(results)
         report.audit, report.solvers = results.audit, {name: results}
     return clock.result({"solver": name, "rows": results.rows()}, report, loaded)
 
@@ -148,15 +143,20 @@ def run(
         with trained(kg, chosen, seed, path, progress) as model:
             report.record, report.link_metrics = model.record, (metrics := measured(model, kg, progress))
             summary["link_prediction"] = clock.lap(link_summary(metrics))
-            val = sample_queries(kg, test.types, max(1, pairs // 2), split="val", seed=seed, progress=progress)
-            names = ["cqd", "cqd-hybrid", "calibrated"] + ["qto"] * (kg.num_nodes <= _EXACT_UP_TO)
-            if len(val):
+            val = methods.tuning_queries(kg, test.types, max(1, pairs // 2), seed=seed, progress=progress)
+            names = methods.search_solvers(kg)
+            if any(map(len, val.values())):
                 model.record.solvers = tune_solvers(model, kg, val, names, seed=seed, progress=progress)
         summary["tuning"] = clock.lap({"solvers_by_validation_mrr": list(model.record.solvers)})
-        for name in dict.fromkeys(["cqd", "cqd-hybrid", *list(model.record.solvers)[:1]]):
-            solver = make_solver(name, model, kg.observed("test"))
+        solvers = {name: make_solver(name, model, kg.observed("test")) for name in names}
+        for name, solver in (solvers | methods.baselines(kg, "test", model, solvers["cqd"])).items():
             report.solvers[name] = evaluate_queries(solver, test, kg, seed=seed, progress=progress)
-            summary["solvers"][name] = clock.lap({"rows": report.solvers[name].rows()})
+            found = {"rows": report.solvers[name].rows()}
+            if len(report.classic):
+                report.classic_solvers[name] = evaluate_queries(solver, classic, kg, seed=seed, progress=progress)
+                found["classic_rows"] = report.classic_solvers[name].rows()
+            summary["solvers"][name] = clock.lap(found)
+        report.comparison = Comparison(report.solvers, seed=seed)
         if out is not None:
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
     return clock.result(summary, report, model)

@@ -74,7 +74,7 @@ class CQD(BeamSearch):
         )
         for tile in plan:
             scores = self.score_rows(tile.head, tile.rel)
-            truth = scores if low is not None else self._normalize(scores)
+            truth = scores if low is not None else self.truth_of(scores, tile.head, tile.rel)
             if fused:
                 _max_times(out, truth, tile._replace(value=self.ceiling * tile.value))
                 continue
@@ -91,8 +91,8 @@ class CQD(BeamSearch):
                     out.index_copy_(0, query, out[query].maximum(best))
         return out
 
-    def _normalize(self, scores: Tensor) -> Tensor:
-        """Each row by itself."""
+    def truth_of(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """``[B, N]``: the ``scores`` of these rows, each normalised by itself."""
         if self.normalization == "minmax":
             low, high = scores.amin(1, keepdim=True), scores.amax(1, keepdim=True)
             return (scores - low) / (high - low).clamp(min=1e-30)
@@ -113,7 +113,9 @@ class CQD(BeamSearch):
         for rows in chunks(len(head_index), self.tile_height):
             scores = self.score_rows(head_index[rows], rel_type[rows])
             extremes += scores.aminmax()
-            parts.append((scores if self.normalization == "minmax" else self._normalize(scores))[:, tail_index])
+            if self.normalization != "minmax":
+                scores = self.truth_of(scores, head_index[rows], rel_type[rows])
+            parts.append(scores[:, tail_index])
         truth = torch.cat(parts)
         if self.normalization == "minmax":
             truth = (truth - min(extremes)) / (max(extremes) - min(extremes)).clamp(min=1e-30)

@@ -1,0 +1,55 @@
+"""``kgcr compare``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from torch_kgcr.cli import options
+from torch_kgcr.cli.command import command
+
+if TYPE_CHECKING:
+    from torch_kgcr.cli.job import Job
+
+
+@command(
+    click.argument("more", nargs=-1, type=options.PATH, metavar=""),
+    click.option("--model", "models", type=options.PATH, multiple=True, metavar="MODEL …", help="Models or solvers."),
+    options.solvers,
+    click.option("--scores", type=options.PATH, multiple=True, metavar="FILE.npy …", help="Scores made elsewhere."),
+    options.queries,
+    options.sampling("balanced"),
+    click.option("--tune", is_flag=True, help="First choose each solver's settings on validation queries."),
+    click.option("--published", metavar="NAME", help="Add the paper's rows: FB15k-237+H, NELL995+H or ICEWS18+H."),
+    options.report,
+    options.seed,
+)
+def compare(
+    job: Job, more: tuple[Path, ...], models: tuple[Path, ...], scores: tuple[Path, ...], **arguments: Any
+) -> None:
+    """Compare solvers on the same queries, with paired intervals.
+
+    Three baselines that learn nothing are always among them. The queries are those of --queries, or of GRAPH if it has
+    any, or else a sample. --out writes the LaTeX tables.
+    """
+    import pandas as pd
+
+    from torch_kgcr import workflows
+
+    # An option takes one value, so the files that follow it arrive as arguments.
+    models += tuple(path for path in more if path.suffix != ".npy")
+    scores += tuple(path for path in more if path.suffix == ".npy")
+    result = workflows.compare(job.graph(), models, scores=scores, progress=True, **arguments)
+    tables, differences = result.report.tables(), pd.DataFrame(result.summary["differences"])
+    job.finish(
+        result.summary,
+        ("MRR", tables["comparison_mrr"]),
+        ("Matched MRR", tables["comparison_matched_mrr"]),
+        (
+            "The lead of the best by MRR, with 95% intervals",
+            differences[differences["solver"] == differences["solver"][0]],
+        ),
+        *result.report.findings(),
+    )
