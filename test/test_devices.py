@@ -5,7 +5,7 @@ import torch
 from torch_geometric.nn import kge
 
 import torch_kgcr as kgcr
-from torch_kgcr import explain, training
+from torch_kgcr import explain, training, workflows
 from torch_kgcr.graph import graph_health, random_split, triples_of
 from torch_kgcr.nn import DURA, N3, CompilE, make_solver
 
@@ -15,11 +15,13 @@ QUICK = {"hidden_channels": 4, "epochs": 1, "batch_size": 4000}
 
 def symbolic(kg, model, folder):
     sets = [kgcr.sample_queries(kg, TYPES, 4, sampling=sampling) for sampling in ("balanced", "classic")]
+    sets.append(kgcr.sample_queries(kg, ["1p", "3i", "pin"], 4, sampling="plus-h"))
     audit = kgcr.hardness(sets[1], kg.observed("test"), kg.test)
     tree = kgcr.reasoning_tree(sets[1][int(audit.query[0])], int(audit.answer[0]), kg)
     kgcr.write_queries(folder / "b", kg, sets[0], overwrite=True)
     return (
         audit.rows(),
+        kgcr.hardness(sets[2], kg.observed("test"), kg.test).rows(),
         audit.concentration(kg),
         list(tree.edges(data=True)),
         list(kgcr.read_queries(folder / "b", kgcr.read_graph(folder / "b").to(kg.device))),
@@ -59,7 +61,7 @@ def solved(kg, model, folder):
     for name in ("cqd", "cqd-hybrid", "qto", "calibrated"):
         found.append(kgcr.evaluate_queries(make_solver(name, model, kg.observed("test")), test, kg).rows())
         found.append(kgcr.ask(kg, "SELECT ?x { :virus :causes/:affects ?x }", model, solver=name).rows())
-    return found
+    return found, workflows.compare(kg, model, test, solvers=["cqd"]).summary["differences"]
 
 
 def explained(kg, model, folder):

@@ -5,7 +5,14 @@ from typing import Any
 from torch import Tensor
 
 # A checkpoint does not hold its recipe. On a large graph, one of format 1 has these in place of today's defaults.
-FORMAT_1_SETTINGS = {"batch_size": 500, "tails_per_row": 4, "negatives": 500, "max_facts": 64, "relation_facts": None}
+FORMAT_1_SETTINGS = {
+    "batch_size": 500,
+    "tails_per_row": 4,
+    "negatives": 500,
+    "max_facts": 64,
+    "relation_facts": None,
+    "lr": 0.2,
+}
 Content = tuple[dict[str, Tensor], dict[str, Any]]
 
 

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import asdict
 
 import numpy as np
@@ -28,7 +29,8 @@ def test_run_does_the_main_job(cli, tmp_path):
     result = cli.json(
         "run", "--epochs", 2, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
     )
-    assert set(result["link_prediction"]["test"]) == METRICS and {"cqd", "cqd-hybrid"} <= set(result["solvers"])
+    assert set(result["link_prediction"]["test"]) == METRICS
+    assert list(result["solvers"]) == ["cqd", "cqd-hybrid", "qto", "calibrated", "frequency", "paths", "distrust"]
     assert result["link_prediction"]["test"]["mrr"] > 0.6  # Chance is about 0.05.
     assert set(result["link_prediction"]["without_mirrors"]["test"]) == METRICS
     strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
@@ -141,3 +143,51 @@ def test_answers_print_on_a_terminal_that_lacks_their_letters(tmp_path):
     (tmp_path / "g.tsv").write_text("a\tr\tKöln\na\tr\t東京\n", encoding="utf-8")
     result = CliRunner(charset="cp1252").invoke(main, ["ask", str(tmp_path / "g.tsv"), "SELECT ?x { :a :r ?x }"])
     assert result.exit_code == 0 and "a -r-> Köln" in result.stdout and r"\u6771" in result.stdout
+
+
+def test_compare_takes_models_and_score_files(cli, model_file, tmp_path):
+    folder = tmp_path / "benchmark"
+    cli("generate", "umls", "--out", folder, "--types", "2p,2i", "--pairs", 20, "--sampling", "plus-h")
+    queries = read_queries(folder, read_graph(folder))
+    np.save(tmp_path / "flat.npy", scores := np.zeros((len(queries), 135)))
+    scores[tuple(queries.hard.numpy())] = 1
+    np.save(tmp_path / "perfect.npy", scores)
+    files = ["--scores", tmp_path / "flat.npy", tmp_path / "perfect.npy"]
+    result = cli.json(
+        "compare", folder, "--model", model_file, "--solvers", "cqd,qto", *files, "--out", tmp_path / "out"
+    )
+    assert list(result["solvers"]) == ["cqd", "qto", "flat", "perfect", "frequency", "paths", "distrust"]
+    assert (
+        result["solvers"]["qto"]["rows"]
+        == cli.json("evaluate", folder, "--model", model_file, "--solver", "qto")["rows"]
+    )
+    leads = result["differences"]
+    assert len(leads) == 21 and all(row["solver"] == "perfect" and row["low"] > 0 for row in leads[:6])
+    assert r"perfect & \textbf{100.0}" in (tmp_path / "out/comparison_matched_mrr.tex").read_text()
+    assert "QTO (paper)" in cli("compare", folder, *files, "--published", "NELL995+H")
+    assert "--model, or --scores" in cli.error("compare", folder)
+    assert "'flat' have shape" in cli.error("compare", folder, *files, "--types", "2p")
+    assert "--sampling plus-h" in cli.error("compare", "umls", "--model", model_file, "--published", "ICEWS18+H")
+
+
+def test_a_default_benchmark_has_what_other_loaders_open_and_no_type_that_they_lack(cli, tmp_path):
+    made = cli.json("generate", "umls", "--out", tmp_path, "--pairs", 3, "--sampling", "classic")
+
+    def load(name):
+        return pickle.loads((tmp_path / f"{name}.pkl").read_bytes())
+
+    hop, negated = ("e", ("r",)), ("e", ("r", "n"))
+    betae = {hop, ("e", ("r", "r")), ("e", ("r", "r", "r")), (hop, hop), (hop, hop, hop), ((hop, hop), ("r",))}
+    betae |= {(("e", ("r", "r")), hop), (hop, negated), (hop, hop, negated), ((hop, negated), ("r",))}
+    betae |= {
+        (("e", ("r", "r")), negated),
+        (("e", ("r", "r", "n")), hop),
+        (hop, hop, ("u",)),
+        ((hop, hop, ("u",)), ("r",)),
+    }
+    for split in ("valid", "test"):
+        assert load(f"{split}-queries").keys() == betae
+        assert set().union(*load(f"{split}-queries").values()) < load(f"{split}-hard-answers").keys()
+    train = {(e, (r,), a) for (e, (r,)), found in load("train-answers").items() for a in found}
+    assert load("train-queries") == {hop: set(load("train-answers"))} and len(train) == 2 * 5216
+    assert cli.json("audit", tmp_path)["rows"] == made["rows"] and len(made["types"]) == 16

@@ -47,7 +47,7 @@ def test_the_page_is_self_contained_and_names_stay_text(report, tmp_path):
     page = Page(write_report(tmp_path, report).read_text())
     assert not {tag for tag, _ in page.tags} & {"script", "link", "a", "iframe"}
     images = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
-    assert len(images) == 8 and all(source.startswith("data:image/png") for source in images)
+    assert len(images) == 9 and all(source.startswith("data:image/png") for source in images)
     assert NAMES[0] in page.text and all(row["entity"] in page.text for row in report.composition.entities)
     assert not any(str(name).startswith(("=", "@", "-")) for name in pd.read_csv(tmp_path / "pairs.csv")["answer"])
 

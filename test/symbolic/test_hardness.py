@@ -55,6 +55,21 @@ def test_hardness_equals_the_easiest_of_all_trees(seed, budget, device):
     assert not found
 
 
+@given(seed=seeds, budget=budgets)
+def test_a_link_that_several_hops_can_use_counts_once(seed, budget, device):
+    observed, missing, queries = random_case(seed, num_nodes=6, num_relations=1)
+    observed = set(sorted(observed)[::4])
+    with memory_budget(budget):
+        found = labels(hardness(queries, graph_of(observed, 6, 1, device), graph_of(missing, 6, 1, device)))
+    for (i, answer), (_, links) in found.items():
+        assert links == fewest_missing(queries[i], answer, observed, observed | missing, 6)
+
+
+def test_two_branches_that_end_in_one_missing_link_reduce_to_2i_and_need_one_link():
+    query = Entity(0).follow(0).follow(1) & Entity(1).follow(1)
+    assert labels(hardness([query], graph_of([(0, 0, 1)], 3, 2), graph_of([(1, 1, 2)], 3, 2))) == {(0, 2): ("2i", 1)}
+
+
 def test_two_missing_links_side_by_side_are_easier_than_two_in_a_row():
     query = (Entity(0).follow(0) & Entity(1).follow(0)).follow(1)
     observed, missing = [(2, 1, 4), (0, 0, 3)], [(0, 0, 2), (1, 0, 2), (1, 0, 3), (3, 1, 4)]

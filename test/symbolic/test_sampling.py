@@ -108,3 +108,8 @@ def test_training_queries_see_train_alone(kg):
     assert len(queries) == 30
     for i, query in enumerate(queries):
         assert set(queries.hard[1, queries.hard[0] == i].tolist()) == answer_set(query, train, N)
+
+
+def test_no_balanced_pair_needs_fewer_distinct_links_than_its_label(umls):
+    rows = hardness(sample_queries(umls, ["pi"], 100), umls.observed("test"), umls.test).rows()
+    assert [(row["reduces_to"], row["missing_links"]) for row in rows] == [("1p", 1), ("2i", 2), ("2p", 2), ("pi", 3)]

@@ -35,7 +35,7 @@ class Comparison:
         >>> from torch_kgcr import evaluate_queries, read_graph, sample_queries
         >>> from torch_kgcr.nn import AnswerFrequency, RelaxedPaths
         >>> kg = read_graph("umls")
-        >>> queries = sample_queries(kg, ["2i"], 300, sampling="classic")
+        >>> queries = sample_queries(kg, ["2p"], 1000, sampling="classic")
         >>> solvers = {"frequency": AnswerFrequency(135, 46), "paths": RelaxedPaths(135, 46)}
         >>> comparison = Comparison({name: evaluate_queries(solver, queries, kg) for name, solver in solvers.items()})
         >>> [(row["solver"], row["against"], row["low"] > 0) for row in comparison.differences()]

@@ -113,8 +113,9 @@ def _default(kg: KnowledgeGraph) -> Recipe:
         return recipe.changed(lr=0.3, dura=0.1, compile=0.5, modes=_ENTITY_MODES)
     recipe = recipe.changed(lr=0.2, n3=0.05, compile=0.1, relation_weight=0.25)
     if recipe.batches.negatives:
-        # A batch's own entities are negatives enough, and the lesser terms need only a sample of its facts.
-        return recipe.changed(batch_size=1000, tails_per_row=8, negatives=250, max_facts=32, relation_facts=128)
+        # Facts of one row share its matmul, and the lesser terms need only a sample of a batch.
+        batches = {"batch_size": 1500, "tails_per_row": 8, "negatives": 1000}
+        return recipe.changed(lr=0.25, max_facts=32, relation_facts=128, **batches)
     return recipe
 
 
