@@ -76,7 +76,7 @@ def qto_rows():
     with torch.enable_grad():
         model, _ = predictor("fb15k-237", kg)
     queries, rows = kgcr.sample_queries(kg, ["2p", "3p", "ip"], 60), []
-    for beam in (None, 256):
+    for beam in (None, 64):
         solver = QTO(model, kg.observed("test"), beam=beam)
         results, seconds = timed(lambda solver=solver: kgcr.evaluate_queries(solver, queries, kg))
         rows.append({"beam": beam, "queries": len(queries), "s": seconds, **results.matrix()["balanced"]})

@@ -20,11 +20,12 @@ args = options(
     __doc__,
     graphs=["fb15k-237", "icews18", "nell995"],
     plus_h_queries=1000,
-    classic_queries=400,
+    classic_queries=300,
     tuning_pairs=300,
     grid_queries=30,
-    beam=64,
-    qto_beam=128,
+    beam=32,
+    qto_beam=64,
+    max_known=64,
 )
 
 
@@ -47,6 +48,7 @@ def measure(name):
 
     def tuned(solver):
         beam = {"beam": args.qto_beam or None if solver == "qto" else args.beam}
+        beam |= {"max_known": args.max_known} if solver == "cqd-hybrid" else {}
         return tune_solver(solver, model, kg, val, grid_queries=args.grid_queries, **beam)[0] | beam
 
     def ranked(solver, queries):

@@ -33,13 +33,13 @@ class Comparison:
 
     Example:
         >>> from torch_kgcr import evaluate_queries, read_graph, sample_queries
-        >>> from torch_kgcr.nn import AnswerFrequency, RelaxedPaths
+        >>> from torch_kgcr.nn import AnswerFrequency
         >>> kg = read_graph("umls")
-        >>> queries = sample_queries(kg, ["2p"], 1000, sampling="classic")
-        >>> solvers = {"frequency": AnswerFrequency(135, 46), "paths": RelaxedPaths(135, 46)}
+        >>> queries = sample_queries(kg, ["2i"], 100)
+        >>> solvers = {"flat": torch.zeros(len(queries), 135), "frequency": AnswerFrequency(135, 46)}
         >>> comparison = Comparison({name: evaluate_queries(solver, queries, kg) for name, solver in solvers.items()})
         >>> [(row["solver"], row["against"], row["low"] > 0) for row in comparison.differences()]
-        [('paths', 'frequency', True)]
+        [('frequency', 'flat', True)]
     """
 
     def __init__(self, results: Mapping[str, QueryResults], over: str | None = None, seed: int = 0) -> None:
