@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from torch_kgcr import load_model, read_graph, read_queries, save_model, workflows
 from torch_kgcr.cli import main
 from torch_kgcr.explain import explain
-from torch_kgcr.nn import ComplEx
+from torch_kgcr.nn import CQD, ComplEx
 
 METRICS = {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
 QUESTION = "SELECT ?x WHERE { :virus :causes ?x }"
@@ -164,9 +164,12 @@ def test_compare_takes_models_and_score_files(cli, model_file, tmp_path):
     leads = result["differences"]
     assert len(leads) == 21 and all(row["solver"] == "perfect" and row["low"] > 0 for row in leads[:6])
     assert r"perfect & \textbf{100.0}" in (tmp_path / "out/comparison_matched_mrr.tex").read_text()
-    assert "QTO (paper)" in cli("compare", folder, *files, "--published", "NELL995+H")
+    shown = cli("compare", folder, *files, "--published", "NELL995+H")
+    assert "QTO (paper)" in shown and "this is another graph" in shown
+    assert cli.json("compare", folder, *files, "--types", "2i")["means"][1]["mrr"] == 1
     assert "--model, or --scores" in cli.error("compare", folder)
-    assert "'flat' have shape" in cli.error("compare", folder, *files, "--types", "2p")
+    np.save(tmp_path / "flat.npy", scores[1:])
+    assert "'flat' have shape" in cli.error("compare", folder, *files)
     assert "--sampling plus-h" in cli.error("compare", "umls", "--model", model_file, "--published", "ICEWS18+H")
 
 
@@ -191,3 +194,13 @@ def test_a_default_benchmark_has_what_other_loaders_open_and_no_type_that_they_l
     train = {(e, (r,), a) for (e, (r,)), found in load("train-answers").items() for a in found}
     assert load("train-queries") == {hop: set(load("train-answers"))} and len(train) == 2 * 5216
     assert cli.json("audit", tmp_path)["rows"] == made["rows"] and len(made["types"]) == 16
+
+
+def test_compare_names_models_by_their_folders_and_distrusts_a_saved_cqd(model, umls, tmp_path):
+    paths = [tmp_path / folder / "model.safetensors" for folder in ("saved", "plain")]
+    for path, saved in zip(paths, (CQD(model, umls.train, normalization="sigmoid"), model), strict=True):
+        path.parent.mkdir()
+        save_model(saved, path, umls)
+    found = workflows.compare(umls, paths, solvers=["qto"], types=["2p"], pairs=10, beam=3).summary["solvers"]
+    assert list(found)[:2] == ["saved", "plain/qto"] and found["plain/qto"]["settings"]["beam"] == 3
+    assert found["distrust"]["settings"] == {"beam": 3, "t_norm": "product", "normalization": "sigmoid"}

@@ -78,7 +78,7 @@ def test_a_difference_is_paired_as_scipys_is(close):
 
 
 def test_the_latex_table_has_the_best_in_bold_and_published_rows_below(close):
-    lines = comparison_latex(Comparison(close), published=published_mrr("fb15k237")).splitlines()
+    lines = comparison_latex(Comparison(close), published=published_mrr("fb15k237")).splitlines()[1:]
     assert lines[2] == r"solver & 1p & mean \\" and lines[4].startswith(r"a\_1 & ") and "textbf" not in lines[4]
     assert lines[5].startswith(rf"b & \textbf{{{100 * close['b'].mean('all'):.1f}}}{{\tiny$\pm$")
     assert lines[6:8] == [r"\midrule", r"GNN-QE (paper) & 42.8 & 42.8 \\"]

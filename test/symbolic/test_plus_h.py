@@ -61,6 +61,14 @@ def test_other_strata_are_filled_where_full_inference_cannot_be():
     assert queries.shortfall == {("2p", "2p"): 10} and queries.hard.shape[1] == 10
 
 
+def test_a_graph_with_one_relation_is_filled_too():
+    rng = random.Random(0)
+    kg = KnowledgeGraph(
+        graph_of(random_links(rng, 100, 1, 400), 100, 1), test=graph_of(random_links(rng, 100, 1, 150), 100, 1)
+    )
+    assert sample_queries(kg, ["2i"], 30, sampling="plus-h").hard.shape[1] == 60
+
+
 def one_by_one(rows, room):
     """Steps 5 to 7 of the procedure, for rows of anchors, relations and the answers in each stratum."""
     target, total, counts, result = sum(room), 0, (Counter(), Counter()), []
@@ -86,7 +94,7 @@ def test_a_batch_is_admitted_as_a_loop_would_admit_it(seed, room, device):
     rng = random.Random(seed)
     rows = [[[int(size * rng.random() ** 2) for _ in "ab"] for size in (30, 12, 4)] for _ in range(600)]
     anchors, relations, available = torch.tensor(rows, device=device).unbind(1)
-    admission = Admission(anchors.new_tensor([room, room]), 1, 30, 12, capped=True)
+    admission = Admission(anchors.new_tensor([room, room]), 1, 30, 12)
     batch = QueryBatch.directed(parse_shape("2i"), anchors, relations, 12)
     assert admission.offer(batch, available).tolist() == one_by_one(rows, [room, room])
 

@@ -42,14 +42,15 @@ def compare(
     models += tuple(path for path in more if path.suffix != ".npy")
     scores += tuple(path for path in more if path.suffix == ".npy")
     result = workflows.compare(job.graph(), models, scores=scores, progress=True, **arguments)
-    tables, differences = result.report.tables(), pd.DataFrame(result.summary["differences"])
-    job.finish(
-        result.summary,
-        ("MRR", tables["comparison_mrr"]),
-        ("Matched MRR", tables["comparison_matched_mrr"]),
-        (
-            "The lead of the best by MRR, with 95% intervals",
-            differences[differences["solver"] == differences["solver"][0]],
-        ),
-        *result.report.findings(),
-    )
+    report, leads = result.report, pd.DataFrame(result.summary["differences"])
+    shown: list[tuple[str, pd.DataFrame]] = []
+    for metric, title in (
+        ("mrr", "MRR of all answers"),
+        ("matched_mrr", "Matched MRR, with a type's strata weighed alike"),
+    ):
+        table = report.tables()[f"comparison_{metric}"].set_index("type").T.rename_axis("solver")
+        shown += [
+            (title if i == 0 else "", table.iloc[:, i : i + 6].reset_index()) for i in range(0, table.shape[1], 6)
+        ]
+    leads = leads[leads["solver"] == (best := leads["solver"][0])].drop(columns="solver")
+    job.finish(result.summary, *shown, (f"The lead of {best}, with 95% intervals", leads), *report.findings())

@@ -37,7 +37,11 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> dict[st
     options.sampling("balanced"),
     click.option("--weights", callback=_weights, metavar="1p=0.5,3p/3p=2", help="Factors on --pairs, by stratum."),
     click.option(
-        "--max-answers", type=options.POSITIVE, default=1000, metavar="N", help="The most answers of a query (1000)."
+        "--max-answers",
+        type=options.POSITIVE,
+        default=1000,
+        metavar="N",
+        help="The most answers of a balanced query (1000).",
     ),
     click.option(
         "--train-queries",

@@ -6,8 +6,12 @@ import pandas as pd
 
 from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation import Comparison
-from torch_kgcr.evaluation.comparison import MEAN
+from torch_kgcr.evaluation.comparison import MEAN, TOTALS
+from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.report.tables import latex_text, tabular
+from torch_kgcr.symbolic import Audit, strata
+
+_RELATIONS = {"FB15k-237+H": 237, "NELL995+H": 200, "ICEWS18+H": 250}
 
 
 def published_mrr(benchmark: str) -> pd.DataFrame:
@@ -22,14 +26,29 @@ def published_mrr(benchmark: str) -> pd.DataFrame:
         Fractions, with the 16 types down and the solvers across.
     """
     table = pd.read_csv(Path(__file__).with_name("published.csv"), comment="#", index_col=[0, 1])
+    return table.loc[_name(benchmark)].T.add_suffix(" (paper)") / 100
 
+
+def _name(benchmark: str) -> str:
     def plain(name: str) -> str:
         return name.lower().replace("-", "").removesuffix("+h")
 
-    names = {plain(name): name for name in table.index.levels[0]}
-    if plain(benchmark) not in names:
-        raise unknown("published benchmark", benchmark, names.values())
-    return table.loc[names[plain(benchmark)]].T.add_suffix(" (paper)") / 100
+    for name in (name for name in _RELATIONS if plain(name) == plain(benchmark)):
+        return name
+    raise unknown("published benchmark", benchmark, _RELATIONS)
+
+
+def unlike_published(benchmark: str, kg: KnowledgeGraph, audit: Audit) -> list[str]:
+    """A caveat, if the graph or its queries are plainly not those of a published benchmark."""
+    name = _name(benchmark)
+    start = f"The paper's rows are for {name}, and do not compare with the others"
+    if kg.num_relations != _RELATIONS[name]:
+        return [f"{start}: this is another graph."]
+    rows = [row for row in audit.summary() if len(strata(row["type"])) > 1]
+    # In a +H set, full inference has the same share as each other stratum.
+    if 2 * sum(row["full"] * len(strata(row["type"])) for row in rows) < sum(row["pairs"] for row in rows):
+        return [f"{start}: these queries are mostly link prediction."]
+    return []
 
 
 def beside(comparison: Comparison, published: pd.DataFrame | None, metric: str = "mrr") -> pd.DataFrame:
@@ -67,4 +86,5 @@ def comparison_latex(comparison: Comparison, metric: str = "mrr", published: pd.
 
     rows = [[latex_text(solver), *(cell(solver, kind) for kind in values.index)] for solver in values]
     header = [latex_text(name) for name in ["solver", *values.index]]
-    return tabular("l" + "r" * len(values), [header], rows[: len(margins.columns)], rows[len(margins.columns) :])
+    note = f"% {metric} in percent, of each type's {TOTALS[metric]} row, with half of its 95% interval.\n"
+    return note + tabular("l" + "r" * len(values), [header], rows[: len(margins.columns)], rows[len(margins.columns) :])

@@ -7,6 +7,7 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -60,7 +61,8 @@ def plot_hardness(audit: Audit) -> Figure:
 
 def _colors(names: Iterable[str]) -> dict[str, str]:
     """Each solver's colour. The baselines that learn nothing are grey."""
-    greys, others = dict(zip(BASELINES, ("#d5d8dd", "#adb2ba", "#6f7580"), strict=True)), cycle(COLORS[:6])
+    greys = dict(zip(BASELINES, ("#d5d8dd", "#adb2ba", "#6f7580"), strict=True))
+    others = cycle([*COLORS[:6], *(to_hex(colormaps["tab20b"](i)) for i in range(0, 20, 2))])
     return {name: greys.get(name) or next(others) for name in names}
 
 
@@ -78,7 +80,7 @@ def plot_solvers(measures: pd.DataFrame) -> Figure:
                 f"{value:.3f}", (high, row), (3, 0), textcoords="offset points", va="center", size=8, weight=weight
             )
         ax.set_title(str(title)[0].upper() + str(title)[1:], fontsize=10)
-    axes[0].set_yticks(range(len(colors)), [label(name, 22, 1) for name in colors])
+    axes[0].set_yticks(range(len(colors)), [label(name, 30, 1) for name in colors])
     axes[0].set(ylim=(len(colors) - 0.4, -0.6), xlim=(0, 1.3 * measures["high"].max()))
     figure.supxlabel("mean MRR over query types, with 95% intervals", fontsize=10)
     return figure
@@ -92,9 +94,9 @@ def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
     types = list(dict.fromkeys(next(iter(frames.values()))["type"]))
     columns = min(4, len(types))
     rows = math.ceil(len(types) / columns)
-    figure, axes = new_figure(
-        max(6.0, (2.3 if len(frames) < 5 else 3) * columns), 1 + 1.7 * rows, rows, columns, sharey=True
-    )
+    wide = max(7.0, (2.3 if len(frames) < 5 else 3) * columns)
+    across = max(1, int(wide / (0.6 + 0.09 * min(28, max(11, *map(len, frames))))))  # The legend's columns.
+    figure, axes = new_figure(wide, 0.8 + 0.25 * (len(frames) // across) + 1.7 * rows, rows, columns, sharey=True)
     width, colors = 0.8 / len(frames), _colors(frames)
     for ax, kind in zip(axes, types, strict=False):
         for i, (name, frame) in enumerate(frames.items()):
@@ -112,5 +114,5 @@ def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
     figure.supxlabel("what the pair reduces to", fontsize=10)
     figure.supylabel("MRR", fontsize=10)
     bars, names = axes[0].get_legend_handles_labels()
-    figure.legend([*bars, dots], [*names, "matched MRR"], loc="outside upper center", ncols=4, frameon=False)
+    figure.legend([*bars, dots], [*names, "matched MRR"], loc="outside upper center", ncols=across, frameon=False)
     return figure

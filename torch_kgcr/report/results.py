@@ -34,6 +34,7 @@ class Report:
         classic_solvers: The results of each solver on the queries of ``classic``.
         comparison: The paired comparison of ``solvers``.
         published: Published MRR to set beside it.
+        caveats: Sentences that a reader must know first.
     """
 
     title: str
@@ -48,6 +49,7 @@ class Report:
     classic_solvers: dict[str, QueryResults] = field(default_factory=dict)
     comparison: Comparison | None = None
     published: pd.DataFrame | None = None
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def hardness(self) -> Audit | None:
@@ -146,7 +148,9 @@ class Report:
     def findings(self) -> list[str]:
         """Returns what the results say, the main point first."""
         partial = self.record.partial_note() if self.record is not None and self.record.interrupted else ""
-        sentences = [partial, self._on_hardness(), *self._on_solvers()]
+        # The queries of a comparison may be level by design, and their hardness is then no finding.
+        hardness = self._on_hardness() if self.comparison is None or self.classic is not None else ""
+        sentences = [partial, *self.caveats, hardness, *self._on_solvers()]
         if metrics := self.link_metrics.get("test"):
             sentences.append(
                 f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.1%} of the time "
@@ -208,6 +212,9 @@ class Report:
                 f"It is first in matched MRR, with {table.loc[best, 'matched']:.2f}: {lead['matched_mrr']:.3f} ahead "
                 f"of {ranked[1]} (95% interval {lead['matched_low']:.3f} to {lead['matched_high']:.3f}){sure}."
             )
+            rows = [row for row in self.solvers[best].rows() if row["reduces_to"] not in ("all", "balanced")]
+            if few := sum(row["queries"] < 10 for row in rows):
+                sentences[-1] += f" With under 10 queries in {few} of {len(rows)} strata, intervals may be too narrow."
         if hardest in table and "distrust" in table.index:
             others = table.drop(list(BASELINES), errors="ignore")
             beaten = (others[[hardest, "matched"]] < table.loc["distrust", [hardest, "matched"]]).sum()

@@ -23,7 +23,7 @@ from torch_kgcr.symbolic.witnesses import Witnesses, is_star
 
 _WINDOW = 256
 _WALKS = 2**17  # At once. A round is as many of these as it takes to find its candidates.
-_PATIENCE = 4  # A search ends when this many rounds of the full size together add under 1% of what it is after.
+_PATIENCE = 4  # A search ends when this many rounds of the full size together add under 0.2% of what it is after.
 
 
 def plus_h(grounder: Grounder, shape: Query, targets: Mapping[Residual, int], generator: torch.Generator) -> QuerySet:
@@ -46,10 +46,11 @@ class Admission:
     Attributes:
         room: ``[S]``: the pairs that each stratum still lacks.
         wanted: The stratum in which a query must have an answer, until that one is full.
+        capped: Whether the limit on the share of an anchor or a relation holds.
     """
 
-    def __init__(self, room: Tensor, wanted: int | None, num_nodes: int, num_relations: int, capped: bool) -> None:
-        self.room, self.wanted, self.target, self.capped = room, wanted, int(room.sum()), capped
+    def __init__(self, room: Tensor, wanted: int | None, num_nodes: int, num_relations: int) -> None:
+        self.room, self.wanted, self.target, self.capped = room, wanted, int(room.sum()), True
         # The pairs so far with each anchor and with each relation. The last slot takes a query's repeats.
         self.used = [room.new_zeros(size + 1) for size in (num_nodes, num_relations)]
 
@@ -114,7 +115,7 @@ class _Search:
         full = max(patterns(shape))
         wanted = self.strata.index(full) if full in targets and not self.classic else None
         room = self.seen.new_tensor(list(targets.values()))
-        self.admission = Admission(room, wanted, self.index.num_nodes, self.index.num_relations, not self.classic)
+        self.admission = Admission(room, wanted, self.index.num_nodes, self.index.num_relations)
 
     def run(self) -> QuerySet:
         admission, found = self.admission, []
@@ -127,14 +128,22 @@ class _Search:
         return queries
 
     def _fill(self, strata: slice) -> list[QuerySet]:
+        """Fills these strata within the limit on shares and then, if the graph has too few relations, without it."""
+        found = []
+        for capped in [False] if self.classic else [True, False]:
+            self.admission.capped = capped
+            found += self._rounds(strata)
+        return found
+
+    def _rounds(self, strata: slice) -> list[QuerySet]:
         """Goes on until these strata are full or the yield dries up."""
         admission, found = self.admission, []
         lacking = [int(admission.room[strata].sum())]
-        most, size = max(512, admission.target // len(self.strata) // 2), 64
+        most, size = max(2048, admission.target // len(self.strata) // 2), 64
         while admission.room[strata].any():
             found.append(self._admit(self._candidates(size, self._witnesses())))
             lacking += [int(admission.room[strata].sum())] * (size == most)
-            if len(lacking) > _PATIENCE and lacking[-1 - _PATIENCE] - lacking[-1] < lacking[0] / 100:
+            if len(lacking) > _PATIENCE and lacking[-1 - _PATIENCE] - lacking[-1] < lacking[0] / 500:
                 break
             size = min(most, 2 * size)
         return found

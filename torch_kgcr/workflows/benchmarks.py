@@ -6,7 +6,7 @@ from typing import Any
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QuerySet
-from torch_kgcr.io.betae_writer import check_destination, write_queries
+from torch_kgcr.io.betae_writer import BETAE_TYPES, check_destination, write_queries
 from torch_kgcr.symbolic import Audit, hardness
 from torch_kgcr.workflows import common
 from torch_kgcr.workflows.common import Clock, Graph, PathLike, Result
@@ -106,6 +106,8 @@ def generate(
         if common.leads():
             write_queries(out, kg, sets, overwrite=overwrite, compress=compress, portable=types is None)
             common.log.info("Wrote %s", out)
+            if types is not None and (new := [kind for kind in sets[0].types if kind not in BETAE_TYPES]):
+                common.log.info("KGReasoning, GNN-QE and ULTRA cannot load a folder with %s.", ", ".join(new))
     short = [
         {"split": part.split, "type": kind, "reduces_to": label, "short_by": count}
         for part in sets

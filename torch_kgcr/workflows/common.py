@@ -108,6 +108,7 @@ def published(
         if kg.source is None or not holds_queries(kg.source, split_name(split)):
             return None
         queries = read_queries(kg.source, kg, split)
+        log.info("Using the queries in %s, and drawing none.", kg.source.name)
     elif not isinstance(queries, QuerySet):
         path = unzipped(Path(queries).expanduser())
         unnamed = path.is_dir() and not betae.read_names(path)[0]
@@ -125,7 +126,7 @@ def sample(kg: KnowledgeGraph, types: Sequence[str] | None, pairs: int, **option
     queries = sample_queries(kg, types, pairs, **options)
     if short := [f"{kind}/{label} by {count:,}" for (kind, label), count in queries.shortfall.items()]:
         listed = ", ".join(short[:6]) + f" and {len(short) - 6} more" * (len(short) > 6)
-        log.info("The graph cannot fill every %s stratum. Short: %s.", queries.split, listed)
+        log.info("The search did not fill every %s stratum. Short: %s.", queries.split, listed)
     return queries
 
 

@@ -5,14 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import Comparison, evaluate_queries
 from torch_kgcr.evaluation.comparison import BASELINES, MEAN
 from torch_kgcr.evaluation.queries import Scores, check_scores
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
+from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.scores import read_scores
-from torch_kgcr.nn import Predictor, Solver, make_solver
-from torch_kgcr.nn.registry import class_named
+from torch_kgcr.nn import CQD, BeamSearch, Predictor, Solver, make_solver
+from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.registry import class_named, saved_settings, settings_of
 from torch_kgcr.training import tune_solver
 from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
@@ -50,7 +54,7 @@ def compare(
             :func:`~torch_kgcr.evaluate_queries` takes.
         tune: Whether to choose the settings of every solver first, on the same validation queries.
         published: A benchmark of :func:`~torch_kgcr.report.published_mrr`, whose rows to set beside ours.
-        settings: Settings of every solver that runs on a predictor, such as ``beam``.
+        settings: Settings of every solver that has them, such as ``beam``.
 
     Returns:
         A summary with each of the ``solvers`` as :func:`evaluate` gives it, their ``means`` over the types, and the
@@ -63,7 +67,7 @@ def compare(
         >>> list(compare(kg, model, solvers=["cqd", "qto"], types=["2i"], pairs=50).summary["solvers"])
         ['cqd', 'qto', 'frequency', 'paths', 'distrust']
     """
-    from torch_kgcr.report import published_mrr  # It loads matplotlib.
+    from torch_kgcr.report.comparisons import published_mrr, unlike_published  # It loads matplotlib.
 
     clock, theirs, given = Clock(), None if published is None else published_mrr(published), _named(scores)
     if not (models := _named(models)) and not given:
@@ -71,62 +75,87 @@ def compare(
     if tune:
         methods.check_tunable(split)
     loaded, kg = _on_one_graph(models, common.graph_of(graph), fixed=bool(given) or isinstance(queries, QuerySet))
-    names = [name for name in solvers or methods.search_solvers(kg) if name not in BASELINES]
-    for name in names:
-        class_named(name, solver=True)
-    plan: dict[str, tuple[str | None, Predictor]] = {}
-    for label, model in loaded.items():
-        for solver in [None] if isinstance(model, Solver) else names:
-            plan[label if solver is None else f"{label}/{solver}" if len(loaded) > 1 else solver] = solver, model
-    for name in (plan.keys() & given.keys()) | ({*plan, *given} & set(BASELINES)):
-        raise InputError(f"two of the compared methods would be called {name!r}; rename its file")
+    plan = _plan(loaded, solvers or methods.search_solvers(kg))
+    if (tune or set(solvers or ()) - set(BASELINES)) and not any(solver for solver, _ in plan.values()):
+        raise InputError("--solvers and --tune need a link predictor as --model, and not only saved solvers or scores")
+    for name in (plan.keys() & given.keys()) | ({*plan, *given} & {*BASELINES, "type"}):
+        raise InputError(f"a compared method cannot be called {name!r}, which is taken; rename its file")
 
     report = common.new_report(kg, published=theirs)
     with common.reporting(out, report):
-        chosen = common.published(kg, queries, types, split)
+        listed = common.published(kg, queries, None, split)
         given = {name: read_scores(Path(s)) if isinstance(s, str | os.PathLike) else s for name, s in given.items()}
-        if chosen is None and not all(map(callable, given.values())):
+        if listed is None and not all(map(callable, given.values())):
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
-        if chosen is None and theirs is not None and sampling != "plus-h":
+        if listed is None and theirs is not None and sampling != "plus-h":
             raise InputError("the published figures compare with +H queries only; pass --sampling plus-h")
-        chosen = chosen or common.sample(kg, types, pairs, split=split, sampling=sampling, seed=seed, progress=progress)
+        if listed is None:
+            chosen = common.sample(kg, types, pairs, split=split, sampling=sampling, seed=seed, progress=progress)
+        else:
+            chosen = listed if types is None else listed.select(types)
         for name, method in given.items():
-            check_scores(method, chosen, kg, f"the scores {name!r}")
-        val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress) if tune and plan else None
+            if listed is not None and not callable(method) and len(method) == len(listed) > len(chosen):
+                rows = torch.cat([batch.position for batch in listed.batches if batch.type in chosen.types])
+                given[name] = method[rows.sort().values.cpu().numpy()]
+            check_scores(given[name], chosen, kg, f"the scores {name!r}")
 
-        def built(solver: str | None, model: Predictor) -> Solver:
-            if solver is None:
-                return make_solver(None, model, kg.observed(split))
-            tuned = (
-                {} if val is None else tune_solver(solver, model, kg, val, seed=seed, progress=progress, **settings)[0]
-            )
-            return make_solver(solver, model, kg.observed(split), **tuned, **settings)
+        val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress) if tune else None
+        ours = {}
+        for name, (solver, model) in plan.items():
+            own = {key: value for key, value in settings.items() if solver or key in settings_of(model)}
+            if solver and val:
+                own |= tune_solver(solver, model, kg, val, seed=seed, progress=progress, **own)[0]
+            ours[name] = make_solver(solver, model, kg.observed(split), **own)
+            try:
+                check_no_leak(ours[name], kg, split)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        cqd = next((solver for solver in ours.values() if type(solver) is CQD), None)
+        predictors = (
+            getattr(model, "model", None) if isinstance(model, Solver) else model for model in loaded.values()
+        )
+        baselines = methods.baselines(kg, split, next((model for model in predictors if model is not None), None), cqd)
 
-        ours = {name: built(*how) for name, how in plan.items()}
-        cqd = next((ours[name] for name, (solver, _) in plan.items() if solver == "cqd"), None)
-        predictor = next((model for model in loaded.values() if not isinstance(model, Solver)), None)
         summary: dict[str, Any] = {"solvers": {}}
         clock.lap({})
-        for name, method in (ours | given | methods.baselines(kg, split, predictor, cqd)).items():
+        for name, method in (ours | given | baselines).items():
             results = report.solvers[name] = evaluate_queries(method, chosen, kg, split, seed=seed, progress=progress)
             flag = common.partial_flag(plan[name][1] if name in plan else None)
-            summary["solvers"][name] = clock.lap({"solver": name, "rows": results.rows()} | flag)
+            used = {"settings": saved_settings(method)} if isinstance(method, BeamSearch) else {}
+            summary["solvers"][name] = clock.lap({"solver": name, "rows": results.rows()} | used | flag)
             summary |= flag
         common.note_stale(results)
         report.audit, report.comparison = results.audit, Comparison(report.solvers, seed=seed)
+        report.caveats += [] if published is None else unlike_published(published, kg, results.audit)
+        if loaded and split_name(split) == "val":
+            report.caveats.append("Models are chosen, calibrated and tuned on validation links, so these flatter them.")
     summary["means"] = [row for row in report.comparison.rows() if row["type"] == MEAN]
-    return clock.result(summary | {"differences": report.comparison.differences()}, report)
+    summary |= {"differences": report.comparison.differences(), "caveats": report.caveats}
+    return clock.result(summary, report)
+
+
+def _plan(models: Mapping[str, Predictor], solvers: Sequence[str]) -> dict[str, tuple[str | None, Predictor]]:
+    """The name of each method, with its solver and its model. A model that is a solver needs no other."""
+    solvers, plan = [name for name in solvers if name not in BASELINES], {}
+    for name in solvers:
+        class_named(name, solver=True)
+    for label, model in models.items():
+        for solver in [None] if isinstance(model, Solver) else solvers:
+            plan[label if solver is None else f"{label}/{solver}" if len(models) > 1 else solver] = solver, model
+    return plan
 
 
 def _named(items: Any) -> dict[str, Any]:
-    """Things by the names of their files or classes. Where those repeat, by their whole paths or their numbers."""
+    """Things by the names of their files or classes. Where those repeat, by their folders or else their numbers."""
     if isinstance(items, Mapping):
         return dict(items)
     items = list(items) if isinstance(items, list | tuple) else [items]
-    is_path = [isinstance(item, str | os.PathLike) for item in items]
-    short = [Path(item).stem if path else type(item).__name__ for item, path in zip(items, is_path, strict=True)]
-    long = [str(item) if is_path[i] else f"{short[i]} {i + 1}" for i, item in enumerate(items)]
-    return dict(zip(short if len(set(short)) == len(short) else long, items, strict=True))
+    paths = [Path(item if isinstance(item, str | os.PathLike) else type(item).__name__) for item in items]
+    stems, folders = [path.stem for path in paths], [path.parent.name or path.stem for path in paths]
+    numbered = [f"{stem} {i + 1}" for i, stem in enumerate(stems)]
+    return dict(
+        zip(next(names for names in (stems, folders, numbered) if len(set(names)) == len(items)), items, strict=True)
+    )
 
 
 def _on_one_graph(

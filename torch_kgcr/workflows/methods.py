@@ -14,6 +14,7 @@ from torch_kgcr.nn import CQD, AnswerFrequency, Distrust, Predictor, RelaxedPath
 from torch_kgcr.nn.registry import settings_of
 from torch_kgcr.query import parse_shape
 from torch_kgcr.symbolic import sample_queries
+from torch_kgcr.workflows.common import log
 
 _EXACT_UP_TO = 2000  # Entities. On larger graphs, QTO alone would take longer than all the rest.
 
@@ -50,6 +51,8 @@ def baselines(kg: KnowledgeGraph, split: str, model: Predictor | None, cqd: obje
         return frequency.score_batch(batch)
 
     if not isinstance(cqd, CQD):
+        if model is None:
+            log.info("There is no link predictor, so distrust takes its link scores from the frequencies.")
         counts = SimpleNamespace(num_nodes=sizes[0], num_relations=sizes[1], score_tails=score_tails)
         cqd = make_solver("cqd", counts if model is None else model, observed)
         assert isinstance(cqd, CQD)
