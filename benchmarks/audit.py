@@ -22,7 +22,7 @@ kg = kgcr.read_graph(folder / "NELL-betae").to(args.device)
 queries = kgcr.read_queries(folder / "NELL-betae", kg)
 audit, ours = timed(lambda: kgcr.hardness(queries, kg.observed("test"), kg.test), repeats=2)
 counts, plain = timed(lambda: plain_audit(queries, kg.observed("test"), kg.test))
-assert counts == {(row["type"], row["reduces_to"], row["missing_links"]): row["pairs"] for row in audit.rows()}
+assert counts == audit.to_frame().groupby(["type", "reduces_to"])["pairs"].sum().to_dict()
 speed = {
     "hardness s": ours,
     "plain s": plain,

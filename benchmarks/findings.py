@@ -40,21 +40,14 @@ for name, found in measured.items():
     leads = []
     for title, (kind, metric) in MEASURES.items():
         mean, prefix = table(found[kind]["rows"], metric)["mean"], metric.removesuffix("mrr")
-        for solver, against in (("calibrated", mean[list(PAPERS)].idxmax()), ("calibrated", "no adapters")):
+        for solver, against in (("calibrated", mean[list(PAPERS)].idxmax()), ("with adapters", "calibrated")):
             (lead,) = (
                 row for row in found[kind]["differences"] if (row["solver"], row["against"]) == (solver, against)
             )
-            percent = {key: 100 * 100 * lead[key] / mean[against] for key in (metric, f"{prefix}low", f"{prefix}high")}
-            leads.append(
-                dict(
-                    zip(
-                        ["measure", "against", "lead %", "low", "high"],
-                        [title, against, *percent.values()],
-                        strict=True,
-                    )
-                )
-            )
-    show("The lead of calibrated", leads, digits=1)
+            keys = {"lead %": metric, "low": f"{prefix}low", "high": f"{prefix}high"}
+            percent = {column: 100 * 100 * lead[key] / mean[against] for column, key in keys.items()}
+            leads.append({"measure": title, "solver": solver, "against": against, **percent})
+    show("Leads", leads, digits=1)
 
     ours, theirs = table(hard["rows"], "mrr"), 100 * published_mrr(name).T
     theirs = theirs.assign(mean=theirs.mean(axis=1))

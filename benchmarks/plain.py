@@ -20,7 +20,7 @@ def adjacency(*graphs):
 
 
 def plain_audit(queries, observed, missing):
-    """The pairs of each (type, reduces_to, missing_links), by dictionaries and sets."""
+    """The pairs of each (type, reduces_to), by dictionaries and sets."""
     links, counts = adjacency(observed, missing), Counter()
     longer, both, either = map(cache, (Residual.after_missing_link, Residual.intersect, Residual.unite))
 
@@ -36,14 +36,13 @@ def plain_audit(queries, observed, missing):
 
     def easiest(node):
         if isinstance(node, Entity):
-            return {node.name: (TRIVIAL, 0)}
+            return {node.name: TRIVIAL}
         if isinstance(node, Projection):
             found = {}
-            for head, (left, cost) in easiest(node.source).items():
+            for head, left in easiest(node.source).items():
                 for tail, lacking in links.get((head, node.relation, node.inverse), {}).items():
-                    new = (longer(left), cost + 1) if lacking else (left, cost)
-                    old = found.get(tail, new)
-                    found[tail] = min(old[0], new[0]), min(old[1], new[1])
+                    new = longer(left) if lacking else left
+                    found[tail] = min(found.get(tail, new), new)
             return found
         found = easiest(node.branches[0])
         for branch in node.branches[1:]:
@@ -51,18 +50,15 @@ def plain_audit(queries, observed, missing):
             if isinstance(branch, Negation):
                 found = {entity: value for entity, value in found.items() if entity not in other}
             elif isinstance(node, Union):
-                sides = {
-                    e: (found.get(e, (NO_TREE, 99)), other.get(e, (NO_TREE, 99))) for e in found.keys() | other.keys()
-                }
-                found = {e: (either(a[0], b[0]), min(a[1], b[1])) for e, (a, b) in sides.items()}
+                found = {e: either(found.get(e, NO_TREE), other.get(e, NO_TREE)) for e in found.keys() | other.keys()}
             else:
-                found = {e: (both(a[0], other[e][0]), a[1] + other[e][1]) for e, a in found.items() if e in other}
+                found = {e: both(left, other[e]) for e, left in found.items() if e in other}
         return found
 
     for batch in queries.batches:
         for query in batch.trees():
             known = easy(query)
-            counts.update((batch.type, left.name, cost) for e, (left, cost) in easiest(query).items() if e not in known)
+            counts.update((batch.type, left.name) for e, left in easiest(query).items() if e not in known)
     return counts
 
 

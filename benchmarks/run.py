@@ -20,7 +20,7 @@ for name in args.graphs:
         "GB": result["gigabytes"],
         "test MRR": result["link_prediction"]["test"]["mrr"],
     }
-    for solver, found in result["solvers"].items():
+    for solver, found in list(result["solvers"].items())[:2]:
         row |= {
             f"{solver} {r['type']}/1p": r["mrr"]
             for r in found["rows"]

@@ -49,7 +49,7 @@ def measure(name):
     def tuned(solver):
         beam = {"beam": args.qto_beam or None if solver == "qto" else args.beam}
         beam |= {"max_known": args.max_known} if solver == "cqd-hybrid" else {}
-        return tune_solver(solver, model, kg, val, grid_queries=args.grid_queries, **beam)[0] | beam
+        return tune_solver(solver, model, kg, val, grid_queries=args.grid_queries, adapter_steps=40, **beam)[0] | beam
 
     def ranked(solver, queries):
         results, seconds = timed(lambda: kgcr.evaluate_queries(solver, queries, kg))
@@ -66,7 +66,8 @@ def measure(name):
             flush=True,
         )
     solvers = {solver: make_solver(solver, model, observed, **chosen) for solver, chosen in settings.items()}
-    solvers["no adapters"] = make_solver("calibrated", model, observed, **settings["calibrated"] | {"adapters": {}})
+    solvers["with adapters"] = solvers["calibrated"]  # They are learned after the search, which they do not change.
+    solvers["calibrated"] = make_solver("calibrated", model, observed, **settings["calibrated"] | {"adapters": {}})
     solvers |= baselines(kg, "test", model, solvers["cqd"])
 
     summary = {"predictor": trained["test"]["mrr"], "settings": settings}

@@ -100,7 +100,7 @@ def test_tuning_on_both_kinds_of_queries_maximises_the_mean_of_their_mrrs(model,
         return (plain.mean("all") + matched.mean("balanced", "matched_mrr")) / 2
 
     weights = (0.001, 0.01, 0.9)
-    settings, score = tune_solver("calibrated", model, umls, sets, grid={"observed_weight": weights}, adapter_steps=0)
+    settings, score = tune_solver("calibrated", model, umls, sets, grid={"observed_weight": weights})
     assert (settings["observed_weight"], score) == (
         max(weights, key=objective),
         pytest.approx(max(map(objective, weights))),

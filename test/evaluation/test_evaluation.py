@@ -131,11 +131,11 @@ def test_an_interrupted_evaluation_resumes_to_the_same_ranks(model, umls, tmp_pa
 def test_tuning_reports_the_validation_mrr_of_what_it_returns(model, umls):
     queries = sample_queries(umls, ["2p", "2i"], 60, split="val")
     for name in ("cqd-hybrid", "calibrated"):
-        settings, mrr = tune_solver(name, model, umls, queries)
+        settings, mrr = tune_solver(name, model, umls, queries, adapter_steps=40)
         assert evaluate_queries(
             make_solver(name, model, umls.train, **settings), queries, umls
         ).mean() == pytest.approx(mrr)
-        assert mrr > tune_solver(name, ComplEx(135, 46, 4), umls, queries, adapter_steps=0)[1] + 0.2
+        assert mrr > tune_solver(name, ComplEx(135, 46, 4), umls, queries)[1] + 0.2
     settings, mrr = tune_solver("cqd", model, umls, queries, grid={"beam": (32, 1, 2)}, normalization="sigmoid")
     poor = evaluate_queries(CQD(model, beam=1, normalization="sigmoid"), queries, umls).mean()
     assert settings == {"beam": 32} and mrr > poor + 0.05

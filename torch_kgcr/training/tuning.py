@@ -28,14 +28,14 @@ def tune_solver(
     objective: str = "balanced",
     full_weight: float = 1.0,
     grid_queries: int = 100,
-    adapter_steps: int = 40,
+    adapter_steps: int = 0,
     seed: int = 0,
     progress: bool = False,
     **fixed: Any,
 ) -> tuple[dict[str, Any], float]:
     """Searches a solver's settings one at a time, keeping each winner.
 
-    For ``calibrated``, adapters are then learned on most of the queries, and kept where they win on the rest.
+    For ``calibrated``, it can then learn adapters on most of the queries, and keep those that win on the rest.
 
     Args:
         name: ``cqd``, ``cqd-hybrid``, ``qto``, ``calibrated`` or a registered name.
@@ -48,7 +48,7 @@ def tune_solver(
         objective: For one set, the row whose MRR counts, averaged over types: ``"balanced"`` or ``"all"``.
         full_weight: How many times full-inference pairs count in it.
         grid_queries: The search, and the MRR that is returned, use this many queries of each type.
-        adapter_steps: The gradient steps of each adapter. With 0, none is learned.
+        adapter_steps: The gradient steps of each adapter, such as 40. With 0, none is learned.
         seed: The random seed for choosing queries and for training the adapters.
         progress: Whether to show a bar.
         fixed: Settings to pass to the solver as they are.

@@ -67,8 +67,8 @@ class CalibratedCQD(BeamSearch):
         beam: The entities of each variable whose rows are scored. Observed links are followed from all.
         observed_weight: What an observed link is worth. In a negated branch it is worth 1: it rules an answer out.
         calibration: By default the one saved with the model. With neither, call :meth:`fit`.
-        adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` learns them on
-            validation queries. They are in the ``state_dict``, as the calibration is.
+        adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
+            on validation queries. They are in the ``state_dict``, as the calibration is.
     """
 
     grid = {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": BEAMS}
