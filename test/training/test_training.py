@@ -48,14 +48,19 @@ def test_steps_equal_plain_cross_entropy_with_torchs_adagrad(negatives, budget, 
     torch.testing.assert_close(task.module.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_bfloat16_matmuls_give_nearly_the_same_loss(umls):
-    recipe, losses = Recipe(hidden_channels=8, init_scale=0.5), []
+@pytest.mark.parametrize("negatives", [0, 20])
+def test_bfloat16_matmuls_have_round_shapes_and_give_nearly_the_same_loss(negatives, umls):
+    recipe, losses = Recipe(hidden_channels=8, init_scale=0.5, negatives=negatives), []
     task = LinkTask(recipe.build(umls.train), umls, recipe)
     for task.use_bfloat16 in (False, True):
-        loss = sum(task.losses(torch.arange(50)))
+        torch.manual_seed(0)
+        with patch("torch_kgcr.training.links.cross_entropy", wraps=cross_entropy) as called:
+            loss = sum(task.losses(torch.arange(50)))
         loss.backward()
         losses.append(loss.item())
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.01)
+    assert called.call_args.args[0].shape == (32, 128 if negatives else 135)
+    assert task.module.node_emb.weight.grad.isfinite().all()
 
 
 def test_cross_entropy_has_a_right_gradient_and_refuses_a_second():

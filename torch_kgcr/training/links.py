@@ -95,6 +95,11 @@ class LinkTask(Task):
         weight = self.tail_weight[tail]
         weight = weight / weight.sum()
         candidates, column, log_weight = self._candidates(head, tail)
+        if self.use_bfloat16:  # A CPU compiles and keeps a kernel for each shape, of a megabyte or so. Few must recur.
+            keys = F.pad(keys, (0, -len(keys) % 32))
+            if candidates is not None and log_weight is not None:
+                extra = (0, -len(candidates) % 128)
+                candidates, log_weight = F.pad(candidates, extra), F.pad(log_weight, extra, value=-torch.inf)
         # The pieces of a bound model would share its encoder's graph, which the first backward pass frees.
         height = (
             len(keys) if self.rebinds else fitting(16 * (scorer.num_nodes if candidates is None else len(candidates)))
