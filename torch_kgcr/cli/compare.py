@@ -43,12 +43,13 @@ def compare(
     scores += tuple(path for path in more if path.suffix == ".npy")
     result = workflows.compare(job.graph(), models, scores=scores, progress=True, **arguments)
     report, leads = result.report, pd.DataFrame(result.summary["differences"])
+    tables = report.tables()
     shown: list[tuple[str, pd.DataFrame]] = []
     for metric, title in (
         ("mrr", "MRR of all answers"),
         ("matched_mrr", "Matched MRR, with a type's strata weighed alike"),
     ):
-        table = report.tables()[f"comparison_{metric}"].set_index("type").T.rename_axis("solver")
+        table = tables[f"comparison_{metric}"].set_index("type").T.rename_axis("solver")
         shown += [
             (title if i == 0 else "", table.iloc[:, i : i + 6].reset_index()) for i in range(0, table.shape[1], 6)
         ]

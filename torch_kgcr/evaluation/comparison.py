@@ -50,7 +50,8 @@ class Comparison:
             raise InputError("a comparison needs the results of one or more solvers on the same queries")
         self.results, self._estimates = dict(results), {}
         for name, found in results.items():
-            plain, matched = (found.estimates(over or TOTALS[metric], seed) for metric in MRRS)
+            plain = found.estimates(over or TOTALS["mrr"], seed)
+            matched = plain if over else found.estimates(TOTALS["matched_mrr"], seed)
             by_type = {  # A union may have pairs in no stratum.
                 kind: torch.stack([values[:, 0], matched.get(kind, values)[:, 1]], dim=1)
                 for kind, values in plain.items()

@@ -79,7 +79,7 @@ class QueryResults:
             raise unknown("choice of pairs", over, _OVER)
         generator, found = torch.Generator().manual_seed(seed), {}
         for batch, groups in self.audit.groups():
-            if chosen := _chosen(batch, groups, over):
+            if chosen := averaged_groups(batch, groups, over):
                 values = [self.by_query(pairs)[:, [0, -1]] for pairs in chosen]
                 parts = [
                     torch.cat([value.mean(0, keepdim=True), resampled_means(value, generator)]) for value in values
@@ -109,7 +109,9 @@ class QueryResults:
 
         for batch, groups in self.audit.groups():
             rows += [row(batch.type, residual.name, [pairs]) for residual, pairs in groups.items()]
-            rows += [row(batch.type, over, chosen) for over in _OVER[:2] if (chosen := _chosen(batch, groups, over))]
+            rows += [
+                row(batch.type, over, chosen) for over in _OVER[:2] if (chosen := averaged_groups(batch, groups, over))
+            ]
         return rows
 
     def rows(self) -> list[dict[str, Any]]:
@@ -152,7 +154,7 @@ class QueryResults:
         )
 
 
-def _chosen(batch: QueryBatch, groups: dict[Residual, Tensor], over: str) -> list[Tensor]:
+def averaged_groups(batch: QueryBatch, groups: dict[Residual, Tensor], over: str) -> list[Tensor]:
     """The groups of a type's pairs whose plain mean a total is."""
     if over == "all":
         return [torch.cat(list(groups.values()))] if groups else []

@@ -58,12 +58,9 @@ class Audit:
     def only_hard(self) -> Audit:
         """Returns this audit without the listed pairs that the graph makes ``trivial`` or ``no-answer``."""
         stale = [i for i, residual in enumerate(self.residuals) if residual in (TRIVIAL, NO_ANSWER)]
-        return self.only(~torch.isin(self.label, self.label.new_tensor(stale)))
-
-    def only(self, mask: Tensor) -> Audit:
-        """Returns this audit with just the pairs under ``mask``, and all its queries."""
+        hard = ~torch.isin(self.label, self.label.new_tensor(stale))
         columns = ("query", "answer", "label", "missing_links")
-        return replace(self, **{name: getattr(self, name)[mask] for name in columns})
+        return replace(self, **{name: getattr(self, name)[hard] for name in columns})
 
     @cached_property
     def _row(self) -> Tensor:

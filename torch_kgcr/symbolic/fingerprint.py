@@ -4,12 +4,21 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch
+from torch_kgcr.graph.sparse import first_occurrences
 from torch_kgcr.query import walk
 
 
 def fingerprint(batch: QueryBatch) -> Tensor:
     """A 64-bit hash of each query that ignores the order of branches."""
     return walk(batch.shape, _Fingerprints(batch))
+
+
+def distinct_queries(batch: QueryBatch) -> tuple[QueryBatch, Tensor]:
+    """The first occurrence of each query, and for every query its row among those."""
+    prints = fingerprint(batch)
+    first = first_occurrences(prints)
+    known, order = prints[first].sort()
+    return batch[first], order[torch.searchsorted(known, prints)]
 
 
 class _Fingerprints:

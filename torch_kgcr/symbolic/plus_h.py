@@ -14,7 +14,7 @@ from torch_kgcr.query import Entity, Projection, Query, parse_shape, shape_name,
 from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic.easiest import classify
 from torch_kgcr.symbolic.exact import SetAlgebra, has_negation
-from torch_kgcr.symbolic.fingerprint import fingerprint
+from torch_kgcr.symbolic.fingerprint import distinct_queries, fingerprint
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
 from torch_kgcr.symbolic.grounding import Grounder
 from torch_kgcr.symbolic.quota import CLASSIC_HARD_ANSWERS, LARGEST_SHARE, at_random
@@ -177,9 +177,7 @@ class _Search:
 
     def _thinned(self, batch: QueryBatch, count: int) -> QueryBatch:
         """Keeps a draw of :class:`Witnesses` once in as many times as its query has witnesses."""
-        prints = fingerprint(batch)
-        first = first_occurrences(prints)
-        known, order = prints[first].sort()
+        distinct, row = distinct_queries(batch)
         choices = batch.position.new_tensor([math.comb(links, count) for links in range(batch.anchors.shape[1] + 1)])
 
         def solve(piece: QueryBatch) -> Tensor:
@@ -188,7 +186,7 @@ class _Search:
                 0, hard.keys // self.index.num_nodes, choices[hard.links]
             )
 
-        number = torch.cat([part for _, part in in_pieces(batch[first], solve)])[order[find(known, prints)[0]]]
+        number = torch.cat([part for _, part in in_pieces(distinct, solve)])[row]
         return batch[random_below(number, self.generator) == 0]
 
     def _could_be_full(self, batch: QueryBatch) -> QueryBatch:

@@ -20,7 +20,7 @@ from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
 from torch_kgcr.query.tree import check_query
 from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import classify
-from torch_kgcr.symbolic.fingerprint import fingerprint
+from torch_kgcr.symbolic.fingerprint import distinct_queries, fingerprint
 from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
 from torch_kgcr.symbolic.grounding import Grounder, negations_remove_answers
 from torch_kgcr.symbolic.plus_h import plus_h
@@ -231,12 +231,10 @@ def _merge(strata: list[QuerySet]) -> QuerySet:
     joined = QuerySet.cat(strata)
     if len(joined) == 0:
         return joined
-    prints = fingerprint(joined.batches[0])
-    first = first_occurrences(prints)
-    known, order = prints[first].sort()
+    distinct, row = distinct_queries(joined.batches[0])
     query, answer = _hard(joined)
-    hard = torch.stack([order[torch.searchsorted(known, prints[query])], answer])
-    return QuerySet([joined.batches[0][first].renumbered()], hard[:, answer.argsort()], shortfall=joined.shortfall)
+    hard = torch.stack([row[query], answer])
+    return QuerySet([distinct.renumbered()], hard[:, answer.argsort()], shortfall=joined.shortfall)
 
 
 def _hard(queries: QuerySet) -> Tensor:

@@ -7,11 +7,10 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.evaluation.queries import Ranker
-from torch_kgcr.evaluation.results import MRRS
+from torch_kgcr.evaluation.results import MRRS, averaged_groups
 from torch_kgcr.graph import QuerySet, TripleIndex
 from torch_kgcr.nn import Solver
 from torch_kgcr.symbolic.audit import Audit, audit_on
-from torch_kgcr.symbolic.residual import NOT_STRATA
 
 
 class Objective:
@@ -61,10 +60,10 @@ def pair_weights(audit: Audit, objective: str, full_weight: float = 1.0) -> Tens
         raise unknown("objective", objective, ["balanced", "all"])
     weights = torch.zeros(len(audit), dtype=torch.float64, device=audit.query.device)
     for batch, groups in audit.groups():
-        strata = [pairs for residual, pairs in groups.items() if objective == "all" or residual.name not in NOT_STRATA]
-        for pairs in [torch.cat(strata)] if objective == "all" and strata else strata:
+        averaged = averaged_groups(batch, groups, objective)
+        for pairs in averaged:
             _, slot, count = audit.query[pairs].unique(return_inverse=True, return_counts=True)
-            weights[pairs] = 1 / (count[slot].double() * len(count) * (1 if objective == "all" else len(strata)))
+            weights[pairs] = 1 / (count[slot].double() * len(count) * len(averaged))
         for residual, pairs in groups.items():
             if residual.is_full_multi_link(batch.shape):
                 weights[pairs] *= full_weight
