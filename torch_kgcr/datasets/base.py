@@ -10,9 +10,9 @@ import torch
 from torch_geometric.data import InMemoryDataset
 
 from torch_kgcr.atomic import atomic
-from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.knowledge_graph import SPLITS
+from torch_kgcr.io.downloads import fetch
 
 
 class KnowledgeGraphDataset(InMemoryDataset):
@@ -81,22 +81,4 @@ class KnowledgeGraphDataset(InMemoryDataset):
         Returns:
             Its path.
         """
-        import pooch
-
-        if (path := Path(self.raw_dir, name)).exists():
-            algorithm, _, expected = (checksum or "").partition(":")
-            if checksum is not None and pooch.file_hash(str(path), algorithm) != expected:
-                raise InputError(
-                    f"{path} does not have the expected checksum, {checksum}; move it away to download anew"
-                )
-            return path
-        logger = pooch.get_logger()
-        disabled, logger.disabled = logger.disabled, True
-        try:
-            return Path(pooch.retrieve(url, checksum, name, self.raw_dir))
-        except ValueError as error:
-            raise InputError(f"the download from {url} does not have the expected checksum, {checksum}") from error
-        except OSError as error:
-            raise InputError(f"cannot download {url} ({error}); put {name} in {self.raw_dir} by hand") from error
-        finally:
-            logger.disabled = disabled
+        return fetch(url, Path(self.raw_dir, name), checksum)

@@ -122,7 +122,7 @@ def link_ranks(
     """
     device = device_of(model, known.device)
     head, rel, tail = with_inverses(links.to(known.device), known.num_relations)
-    keys, order = known.key(head, rel).sort()
+    keys, order = (rel * known.num_nodes + head).sort()  # Rows of one relation share work.
     keys, row, count = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
     row, tail, starts = row.to(device), tail[order].to(device), offsets(count).tolist()
 
@@ -130,7 +130,7 @@ def link_ranks(
     ranks = torch.zeros(len(row), dtype=torch.float64, device=device)
 
     def rank(rows: slice) -> None:
-        head, rel = known.split_key(keys[rows])
+        head, rel = keys[rows] % known.num_nodes, keys[rows] // known.num_nodes
         position, true = known.lookup(head, rel)
         pairs = slice(starts[rows.start], starts[rows.stop])
         scores = scorer.score_tails(head.to(device), rel.to(device)).float()

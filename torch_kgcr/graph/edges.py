@@ -106,3 +106,8 @@ def with_inverses(triples: Tensor, num_relations: int) -> Tensor:
 def triple_keys(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     """One integer a triple, ordered as the triples are."""
     return (triples[0] * num_relations + triples[1]) * num_nodes + triples[2]
+
+
+def pair_keys(triples: Tensor, num_nodes: int) -> Tensor:
+    """One integer a triple for the two entities that it joins, in either direction."""
+    return triples[0].minimum(triples[2]) * num_nodes + triples[0].maximum(triples[2])

@@ -108,8 +108,13 @@ class TripleIndex(torch.nn.Module):
 
     def rows_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
         """The first row of each head, and the row after its last."""
-        first = head_index * (2 * self.num_relations)
-        return torch.searchsorted(self.keys, first), torch.searchsorted(self.keys, first + 2 * self.num_relations)
+        first = self.first_rows.to(self.device)
+        return first.take(head_index), first.take(head_index + 1)
+
+    @cached_property
+    def first_rows(self) -> Tensor:
+        """``[num_nodes + 1]``: the first row of each head."""
+        return offsets(torch.bincount(self.split_key(self.keys)[0], minlength=self.num_nodes))
 
     def links_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
         """Where each head's links start in ``tails``, and how many it has under all relations."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from torch_kgcr.graph.edges import pair_keys
 from torch_kgcr.graph.sparse import expand, find, unrolled
 
 TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other,
@@ -26,7 +27,7 @@ def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
         ``[2, M]`` positions in ``triples``, with each pair in both orders.
     """
     head, rel, tail = triples
-    ends, order = (head.minimum(tail) * num_nodes + head.maximum(tail)).sort()
+    ends, order = pair_keys(triples, num_nodes).sort()
     count = ends.unique_consecutive(return_counts=True)[1]
     start, count = (count.cumsum(0) - count)[count > 1], count[count > 1]
     group, member = expand(start, count)

@@ -1,6 +1,7 @@
 """Operations on sorted keys and on ranges, which everything sparse is made of."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -21,6 +22,18 @@ def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         return torch.zeros_like(wanted), torch.zeros_like(wanted, dtype=torch.bool)
     position = torch.searchsorted(keys, wanted.contiguous()).clamp_(max=len(keys) - 1)
     return position, keys.take(position) == wanted
+
+
+def span_of(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of ``wanted``, where it starts in the sorted ``keys``, and how often it is there."""
+    start = torch.searchsorted(keys, wanted := wanted.contiguous())
+    return start, torch.searchsorted(keys, wanted, right=True) - start
+
+
+def places(keys: Tensor) -> Tensor:
+    """For each element, how many before it are in its run of equal ones."""
+    position = torch.arange(len(keys), device=keys.device)
+    return position - (position * run_starts(keys)).cummax(0).values
 
 
 def offsets(count: Tensor) -> Tensor:
@@ -58,13 +71,15 @@ def random_below(count: Tensor, generator: torch.Generator | None = None) -> Ten
 
 def unrolled(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """:func:`expand` in pieces that fit the memory budget, save for a range that is longer by itself."""
-    size = tile_rows(2, start.device.type)
+    for part in pieces(count, tile_rows(2, start.device.type)):
+        owner, value = expand(start[part], count[part])
+        yield owner.add_(part.start), value
+
+
+def pieces(count: Tensor, size: int) -> list[slice]:
+    """Slices that cover ``count``. Each sums to at most ``size`` beyond its first element."""
     _, lengths = torch.unique_consecutive(count.cumsum(0) // size, return_counts=True)
-    first = 0
-    for length in lengths.tolist():
-        owner, value = expand(start[first : first + length], count[first : first + length])
-        yield owner.add_(first), value
-        first += length
+    return [slice(*ends) for ends in pairwise(offsets(lengths).tolist())]
 
 
 def repeats_in_row(ids: Tensor) -> Tensor:

@@ -11,12 +11,13 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
+from torch_kgcr.io import pretrained
 from torch_kgcr.nn import Solver
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import CLASSES, build, name_of, saved_settings
-from torch_kgcr.storage import group, prefixed, read_tensors, write_tensors
+from torch_kgcr.storage import group, holds, prefixed, read_tensors, write_tensors
 
 
 def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
@@ -83,7 +84,8 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
     """Loads what :func:`save_model` wrote, in this release or an earlier one. Nothing in the file is run.
 
     Args:
-        path: The file.
+        path: The file, which may also be a ``.pth`` file of ULTRA's authors. The names ``ultra_3g`` and ``ultra_4g``
+            download their weights once, to the folder ``KGCR_CACHE`` or else the user's cache.
         device: The device to load it to.
 
     Returns:
@@ -98,6 +100,10 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
         >>> load_model("model.safetensors").record.relations[0]
         'location_of'
     """
+    if str(path) in pretrained.CHECKSUMS and not Path(path).is_file():
+        path = pretrained.downloaded(str(path))
+    if Path(path).suffix == ".pth" and Path(path).is_file() and not holds(path, "model"):
+        return pretrained.read_ultra(Path(path)).to(device).eval()
     tensors, about = read_tensors(path, "model")
     record = _record(tensors, about)
     sizes = len(record.entities), len(record.relations)
@@ -140,5 +146,5 @@ def _built(description: dict[str, Any], train: Data, observed: Data | None, reco
     if "model" in description:
         offered["model"] = _built(description["model"], train, None, record, path)
     module = build(kind, offered, **description["settings"])
-    module.record = record
+    module.record, record.inductive = record, getattr(module, "inductive", record.inductive)
     return module.bind(observed) if observed is not None and not module.is_bound else module

@@ -9,6 +9,13 @@ from torch_kgcr.nn.predictors.embedding.cp import CP as CP
 from torch_kgcr.nn.predictors.embedding.distmult import DistMult as DistMult
 from torch_kgcr.nn.predictors.embedding.rotate import RotatE as RotatE
 from torch_kgcr.nn.predictors.embedding.transe import TransE as TransE
+from torch_kgcr.nn.predictors.message_passing.nbfnet import NBFNet as NBFNet
+from torch_kgcr.nn.predictors.message_passing.ultra import ULTRA as ULTRA
+from torch_kgcr.nn.predictors.reasons import Reason as Reason
+from torch_kgcr.nn.predictors.reasons import Rule as Rule
+from torch_kgcr.nn.predictors.rules.neurallp import NeuralLP as NeuralLP
+from torch_kgcr.nn.predictors.rules.rules import Rules as Rules
+from torch_kgcr.nn.predictors.fusion.fusion import Fusion as Fusion
 from torch_kgcr.nn.predictors.protocol import Predictor as Predictor
 from torch_kgcr.nn.predictors.protocol import ReadsGraph as ReadsGraph
 from torch_kgcr.nn.predictors.protocol import Scorer as Scorer
@@ -24,7 +31,7 @@ from torch_kgcr.nn.solvers.protocol import Link as Link
 from torch_kgcr.nn.solvers.protocol import Solver as Solver
 from torch_kgcr.nn.solvers.search.base import BeamSearch as BeamSearch
 from torch_kgcr.nn.solvers.search.calibrated import CalibratedCQD as CalibratedCQD
-from torch_kgcr.nn.solvers.search.calibration import Calibration as Calibration
+from torch_kgcr.nn.predictors.fusion.calibration import Calibration as Calibration
 from torch_kgcr.nn.solvers.search.cqd import CQD as CQD
 from torch_kgcr.nn.solvers.search.distrust import Distrust as Distrust
 from torch_kgcr.nn.solvers.search.hybrid import CQDHybrid as CQDHybrid

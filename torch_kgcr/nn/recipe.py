@@ -19,19 +19,26 @@ class ModelSettings:
     """The model that is trained.
 
     Attributes:
-        architecture: ``complex``, ``distmult``, ``cp``, ``transe``, ``rotate``, ``cible`` or a registered name.
-        hidden_channels: The rank.
+        architecture: ``complex``, ``distmult``, ``cp``, ``transe``, ``rotate``, ``cible``, ``nbfnet``,
+            ``ultra``, ``rules``, ``neurallp``, ``rnnlogic`` or a registered name.
+        hidden_channels: The rank, or the width of a network.
         init_scale: The standard deviation of the initial embeddings.
         dropout: The share of the query vector that is dropped.
+        num_layers: The layers of NBFNet and ULTRA. With ``None``, here and below, the class's default holds.
+        dependent: Whether NBFNet's message weights depend on the question's relation.
+        max_length: The most atoms in the body of a rule.
     """
 
     architecture: str = "complex"
     hidden_channels: int = 200
     init_scale: float = 1e-3
     dropout: float = 0.0
+    num_layers: int | None = None
+    dependent: bool | None = None
+    max_length: int | None = None
 
     def __post_init__(self) -> None:
-        require_positive(hidden_channels=self.hidden_channels)
+        require_positive(hidden_channels=self.hidden_channels, num_layers=self.num_layers, max_length=self.max_length)
 
 
 @dataclass(frozen=True)
@@ -66,21 +73,29 @@ class BatchSettings:
         batch_size: The facts in a step, over all processes. A link and its inverse are two facts.
         tails_per_row: How many facts with one head and relation go into a batch together.
         negatives: The random entities that a step scores beside the batch's own. With 0, it scores all.
+            Under the binary loss, the false tails of each fact.
         hide_targets: Whether a model that reads the graph is kept from the links that the step asks it to predict.
+        hide_pairs: Whether it is kept from every link between the same two entities too: NBFNet's ``remove_one_hop``.
+        max_steps: An epoch ends after this many steps. With ``None``, it takes every fact.
+        val_links: The validation links that judge an epoch. With ``None``, as many as need 2.5 × 10⁸ scores.
     """
 
     batch_size: int = 100
     tails_per_row: int = 1
     negatives: int = 0
     hide_targets: bool = True
+    hide_pairs: bool = False
+    max_steps: int | None = None
+    val_links: int | None = None
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, tails_per_row=self.tails_per_row)
+        require_positive(max_steps=self.max_steps, val_links=self.val_links)
 
 
 @dataclass(frozen=True)
 class LossSettings:
-    """What is added to the cross-entropy over tails.
+    """The loss: by default the cross-entropy over tails, and what is added to it.
 
     Attributes:
         n3: The weight of :class:`~torch_kgcr.nn.N3`.
@@ -89,6 +104,8 @@ class LossSettings:
             (`Chen et al. 2021 <https://arxiv.org/abs/2110.02834>`_).
         relation_facts: The facts of a step that this term is estimated from. With ``None``, all.
         frequency_weight: From 0 to 1, how far a fact is weighted by the frequency of its tail.
+        binary: Whether the loss is the binary cross-entropy of each fact and of its ``negatives`` instead.
+        temperature: Those negatives count by the softmax of their logits over this.
     """
 
     n3: float = 0.0
@@ -96,9 +113,11 @@ class LossSettings:
     relation_weight: float = 0.0
     relation_facts: int | None = None
     frequency_weight: float = 0.0
+    binary: bool = False
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
-        require_positive(relation_facts=self.relation_facts)
+        require_positive(relation_facts=self.relation_facts, temperature=self.temperature)
 
 
 @dataclass(frozen=True)
@@ -125,12 +144,31 @@ class CompilESettings:
         object.__setattr__(self, "modes", (self.modes,) if isinstance(self.modes, str) else tuple(self.modes))
 
 
+@dataclass(frozen=True)
+class FusionSettings:
+    """Whether and how the model becomes part of a :class:`~torch_kgcr.nn.Fusion`.
+
+    Attributes:
+        fusion: Whether it does.
+        folds: How often a tenth of the training links is set aside to fit on. Each costs one more training.
+        joined: Whether the fusion may ask if another link joins head and tail.
+    """
+
+    fusion: bool = False
+    folds: int = 1
+    joined: bool = True
+
+    def __post_init__(self) -> None:
+        require_positive(folds=self.folds)
+
+
 _PARTS = {
     "model": ModelSettings,
     "schedule": Schedule,
     "batches": BatchSettings,
     "loss": LossSettings,
     "composition": CompilESettings,
+    "fusing": FusionSettings,
 }
 _OWNERS = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
 
@@ -151,6 +189,7 @@ class Recipe:
         batches: A :class:`BatchSettings`.
         loss: A :class:`LossSettings`.
         composition: A :class:`CompilESettings`.
+        fusing: A :class:`FusionSettings`.
         alternatives: Sets of changes to the settings. Each is trained for a third of the epochs, as the recipe
             itself is, and the best by validation MRR goes on.
 
@@ -164,6 +203,7 @@ class Recipe:
     batches: BatchSettings
     loss: LossSettings
     composition: CompilESettings
+    fusing: FusionSettings
     alternatives: tuple[dict[str, Any], ...]
 
     def __init__(self, architecture: str | None = None, **settings: Any) -> None:
@@ -202,6 +242,7 @@ class Recipe:
     def build(self, train: Data) -> Module:
         """Returns a new model for the training links ``train``, on their device."""
         num_nodes, num_relations = sizes_of(train)
-        offered = asdict(self.model) | {"num_nodes": num_nodes, "num_relations": num_relations, "train": train}
+        offered = {name: value for name, value in asdict(self.model).items() if value is not None}
+        offered |= {"num_nodes": num_nodes, "num_relations": num_relations, "train": train}
         with torch.device("cpu"):
             return build(class_named(self.model.architecture, solver=False), offered).to(train.edge_index.device)

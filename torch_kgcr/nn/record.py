@@ -26,6 +26,7 @@ class Record:
         calibration: The state of a :class:`~torch_kgcr.nn.Calibration` fitted on validation links.
         solvers: For each solver, the settings that won on validation queries. The best solver comes first.
         val_links: The ``[3, E]`` triples that it was validated on.
+        inductive: The model's attribute of that name: see :class:`~torch_kgcr.nn.ReadsGraph`.
     """
 
     entities: Vocabulary
@@ -37,6 +38,7 @@ class Record:
     calibration: dict[str, Tensor] = field(default_factory=dict)
     solvers: dict[str, dict[str, Any]] = field(default_factory=dict)
     val_links: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.long, device="cpu"))
+    inductive: str | None = None
 
     @classmethod
     def of(cls, kg: KnowledgeGraph, recipe: Recipe, **fields: Any) -> "Record":
@@ -45,11 +47,23 @@ class Record:
         return cls(kg.entities, kg.relations, links, recipe, val_links=val_links, **fields)
 
     def align(self, kg: KnowledgeGraph) -> KnowledgeGraph:
-        """Returns ``kg`` under the model's ids, whatever order its files met the names in."""
+        """Returns ``kg`` under the model's ids, whatever order its files met the names in.
+
+        For a model without a table of entities, new entities come after the model's, and a graph that has at most half
+        of the model's entities keeps its own.
+        """
+        if self.inductive == "all":
+            return kg
+        entities = self.entities
+        if self.inductive and entities != kg.entities:
+            new = [name for name in kg.entities if name not in entities]
+            grown = 2 * (kg.num_nodes - len(new)) > len(entities)
+            entities = Vocabulary([*entities, *new], "entity", kg.entities.strings) if grown else kg.entities
         try:
-            return kg.renumber(self.entities, self.relations)
+            return kg.renumber(entities, self.relations)
         except InputError as error:
-            raise InputError(f"the model is from another graph: {error}; train a model on this one") from None
+            others = "ultra_4g" if self.inductive else "nbfnet, rules or ultra, which need no table of entities"
+            raise InputError(f"the model is from another graph: {error}; train one on this, or use {others}") from None
 
     def check(self, kg: KnowledgeGraph, split: str = "test") -> None:
         """Refuses a graph on which the model cannot be measured.
@@ -60,15 +74,27 @@ class Record:
         """
         if self.align(kg) is not kg:
             raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
-        kg.check_held_out(self.links)
+        kg.check_held_out(self._by_ids_of(kg, self.links))
+        validated = self._by_ids_of(kg, self.val_links)
         validated, test = (
-            triple_keys(links, kg.num_nodes, kg.num_relations) for links in (self.val_links, triples_of(kg.test).cpu())
+            triple_keys(links, kg.num_nodes, kg.num_relations) for links in (validated, triples_of(kg.test).cpu())
         )
         if split == "test" and (count := int(torch.isin(test, validated).sum())):
             raise InputError(
                 f"the model was chosen on {count:,} of this graph's test links, so the split has changed; "
                 "use the files that it was trained with, or train it again"
             )
+
+    def _by_ids_of(self, kg: KnowledgeGraph, links: Tensor) -> Tensor:
+        """Those of the model's links whose names a graph has, by the graph's ids."""
+        if (self.entities, self.relations) == (kg.entities, kg.relations):
+            return links
+        entity, relation = (
+            links.new_tensor(new.ids_of(old, -1))
+            for old, new in ((self.entities, kg.entities), (self.relations, kg.relations))
+        )
+        links = torch.stack([entity[links[0]], relation[links[1]], entity[links[2]]])
+        return links[:, (links >= 0).all(0)]
 
     def partial_note(self) -> str:
         """Returns the sentence that goes with a partial model."""

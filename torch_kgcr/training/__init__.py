@@ -6,6 +6,7 @@ from torch_kgcr.training.loop import Task, Trainer
 from torch_kgcr.training.predictors import calibrate, train
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.queries import train_solver
+from torch_kgcr.training.rules.mining import mine_rules
 from torch_kgcr.training.search import tune_recipe
 from torch_kgcr.training.tuning import tune_solver, tune_solvers
 
@@ -21,6 +22,7 @@ __all__ = [
     "Trainer",
     "calibrate",
     "make_recipe",
+    "mine_rules",
     "train",
     "train_solver",
     "tune_recipe",

@@ -11,7 +11,7 @@ from torch.nn import Module
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
-from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.graph.edges import pair_keys, triple_keys
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import DURA, N3, CompilE, KGEModel, Scorer, as_scorer
 from torch_kgcr.nn.recipe import Recipe
@@ -56,7 +56,7 @@ class LinkTask(Task):
         if len(self.index.tails) == 0:
             raise InputError("the graph has no training links")
         self.facts = Batches(self.index, recipe.batches.batch_size, recipe.batches.tails_per_row)
-        self.val = held_out_links(model, kg, "val", links_to_rank(kg.num_nodes, 2.5e8))
+        self.val = held_out_links(model, kg, "val", recipe.batches.val_links or links_to_rank(kg.num_nodes, 2.5e8))
         self.known = TripleIndex(kg.full)
         self.sparse = isinstance(model, KGEModel)  # Only ours can score some tails, and so touch few rows.
         self.rebinds = hasattr(model, "bind") and getattr(model, "reads_targets", True)
@@ -75,14 +75,16 @@ class LinkTask(Task):
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
         self.composes = self.recipe.composition.compile > 0 and epoch >= self.recipe.composition.warmup
-        return self.facts.shuffle()
+        return self.facts.shuffle()[: self.recipe.batches.max_steps]
 
     @contextmanager
     def step(self, batch: Tensor) -> Iterator[None]:
         if self.rebinds:
             links, sizes = triples_of(self.kg.train), (self.kg.num_nodes, self.kg.num_relations)
-            if self.recipe.batches.hide_targets:
-                head, rel, tail = facts = torch.stack(self.facts.facts(batch))
+            head, rel, tail = facts = torch.stack(self.facts.facts(batch))
+            if self.recipe.batches.hide_pairs:
+                links = links[:, ~torch.isin(pair_keys(links, sizes[0]), pair_keys(facts, sizes[0]))]
+            elif self.recipe.batches.hide_targets:
                 targets = facts.where(rel < sizes[1], torch.stack([tail, rel - sizes[1], head]))
                 links = links[:, ~torch.isin(triple_keys(links, *sizes), triple_keys(targets, *sizes))]
             self.scorer = as_scorer(self.module, to_data(links, *sizes))
@@ -100,10 +102,7 @@ class LinkTask(Task):
             if candidates is not None and log_weight is not None:
                 extra = (0, -len(candidates) % 128)
                 candidates, log_weight = F.pad(candidates, extra), F.pad(log_weight, extra, value=-torch.inf)
-        # The pieces of a bound model would share its encoder's graph, which the first backward pass frees.
-        height = (
-            len(keys) if self.rebinds else fitting(16 * (scorer.num_nodes if candidates is None else len(candidates)))
-        )
+        height = self.rows_at_once(len(keys), scorer.num_nodes if candidates is None else len(candidates))
         for part in (parts := chunks(len(keys), height)):
             mine = slice(None) if len(parts) == 1 else (row >= part.start) & (row < part.stop)
             rows = self.index.split_key(keys[part])
@@ -112,6 +111,11 @@ class LinkTask(Task):
             scores = scores if log_weight is None else scores + log_weight
             loss = cross_entropy(scores, row[mine] - part.start, column[mine], weight[mine])
             yield loss + self._penalty(scorer, head, rel, tail) if part is parts[-1] else loss
+
+    def rows_at_once(self, rows: int, columns: int) -> int:
+        """How many of a step's rows are scored and differentiated together."""
+        # The pieces of a user's bound model would share its encoder's graph, which the first backward pass frees.
+        return getattr(self.scorer, "rows_at_once", rows if self.rebinds else fitting(16 * columns))
 
     def _candidates(self, head: Tensor, tail: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         """The entities to score, each tail's column, and the log of how many entities each column stands for.

@@ -17,9 +17,10 @@ from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import name_of, settings_of
-from torch_kgcr.nn.solvers.search.calibration_fit import fit_calibration
+from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.progress import track
 from torch_kgcr.storage import about, digest, holds
+from torch_kgcr.training.binary import BinaryTask
 from torch_kgcr.training.links import LinkTask, run_identity
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.presets import make_recipe, recipe_for
@@ -75,7 +76,7 @@ def train(
                 optimizer,
             )
         with seeded(seed, kg.device):
-            return Trainer(LinkTask(variant.build(kg.train), kg, variant), variant.schedule, seed, optimizer)
+            return Trainer((BinaryTask if variant.binary else LinkTask)(variant.build(kg.train), kg, variant), variant.schedule, seed, optimizer)
 
     runs = {variant: trainer_of(variant) for variant in variants}
 
@@ -99,7 +100,8 @@ def train(
         trained = model.eval()
     if optimizer is not None:
         recipe = recipe.changed(optimizer=type(trainer.optimizer).__name__.lower(), lr=trainer.optimizer.defaults["lr"])
-    trained.record = Record.of(kg, recipe, history=trainer.history, interrupted=interrupted)  # type: ignore[assignment]
+    inductive = getattr(trained, "inductive", None)
+    trained.record = Record.of(kg, recipe, history=trainer.history, interrupted=interrupted, inductive=inductive)  # type: ignore[assignment]
     return trained
 
 

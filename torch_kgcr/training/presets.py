@@ -6,6 +6,7 @@ from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.registry import class_named
+from torch_kgcr.training.network_presets import network_recipe
 
 
 class _Weights(NamedTuple):
@@ -35,7 +36,7 @@ _PAPER = {
     ),
 }
 _METHODS = ("n3", "dura", "compile-n", "compile-d")
-RECIPES = ("default", "plain", *_METHODS)
+RECIPES = ("default", "plain", *_METHODS, "authors")
 PRESETS = {f"{method}-{graph}": (method, graph) for graph in _PAPER for method in _METHODS}
 _SMALL_FACTS = 30_000
 _FOR_FACTORS: dict[str, Any] = {"n3": 0, "dura": 0, "compile": 0, "relation_weight": 0, "alternatives": ()}
@@ -71,6 +72,10 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
         return recipe.changed(**settings)
     if recipe not in (*RECIPES, *PRESETS):
         raise unknown("recipe", recipe, [*RECIPES, *PRESETS])
+    if (network := network_recipe(settings.get("architecture"), kg, recipe)) is not None:
+        return network.changed(**settings)
+    if recipe == "authors":
+        raise InputError("the recipe authors is for nbfnet, ultra, neurallp and rnnlogic; name one as the architecture")
     chosen = _default(kg) if recipe == "default" else _published(recipe, kg)
     if not factorizes:
         if recipe not in ("default", "plain"):

@@ -1,13 +1,17 @@
 """What the library asks of a link predictor."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.edges import check_ids, sizes_of
+from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.vectors import as_real
 
 Factors = tuple[Tensor, Tensor, Tensor]
@@ -28,6 +32,9 @@ class ReadsGraph(Protocol):
     """A predictor that reads the graph, such as a GNN.
 
     The library calls :meth:`bind` with exactly the links that a task observes, so held-out links cannot leak into it.
+
+    A model without a table of entities says so with the attribute ``inductive = "entities"``, and can then be evaluated
+    on another graph with its relations. With ``inductive = "all"``, it takes any graph.
     """
 
     def bind(self, observed: Data) -> ScoresTails:
@@ -119,3 +126,37 @@ class Scorer(ABC):
     @property
     def _name(self) -> str:
         return type(getattr(self, "model", self)).__name__
+
+
+class BoundScorer(Module, Scorer):
+    """What ``bind`` returns for our models that read the graph.
+
+    Attributes:
+        model: The model, whose parameters it shares.
+        observed: The links that it reads.
+        rows_at_once: How many rows fit the memory budget together, with their gradient if that is on.
+    """
+
+    def __init__(self, model: Any, observed: TripleIndex) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.observed, self.num_nodes, self.num_relations = observed, observed.num_nodes, observed.num_relations
+
+    def checked(self, head: int, relation: int, tail: int) -> Tensor:
+        """A triple as a ``[3, 1]`` tensor, unless an id is out of range."""
+        triple = torch.tensor([[head], [relation], [tail]], device=self.observed.device)
+        check_ids(triple[::2], self.num_nodes, "entity")
+        check_ids(triple[1], 2 * self.num_relations, "relation")
+        return triple
+
+
+def indexed(model: Module, observed: Data) -> TripleIndex:
+    """The index of the links that a model is bound to, on its device, unless they have relations that it lacks."""
+    own, given = getattr(model, "num_relations", None), sizes_of(observed)[1]
+    if own is not None and (given > own or (given < own and "num_relations" in observed)):
+        raise InputError(
+            f"{type(model).__name__} has {own:,} relations, and this graph has {given:,}; "
+            "give the graph the model's ids with model.record.align(kg)"
+        )
+    index = TripleIndex(observed, num_relations=own)
+    return index.to(device_of(model, index.device))

@@ -19,8 +19,8 @@ from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch
 from torch_kgcr.nn.solvers.search.beam import Beam, tiles
-from torch_kgcr.nn.solvers.search.calibration import Calibration, GraphStatistics
-from torch_kgcr.nn.solvers.search.calibration_fit import fit_calibration
+from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
+from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, UNDER_ONE, Hop
 
 ADAPTER = (

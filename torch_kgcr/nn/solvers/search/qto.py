@@ -15,7 +15,7 @@ from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BeamSearch, raise_to, softmax_
 from torch_kgcr.nn.solvers.search.beam import Beam, Tile, tiles
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
-from torch_kgcr.nn.solvers.search.row_cache import RowCache
+from torch_kgcr.nn.row_cache import RowCache
 
 CEILING = 0.9999
 

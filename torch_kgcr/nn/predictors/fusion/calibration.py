@@ -28,6 +28,7 @@ class LinkFeatures(NamedTuple):
         tail: ``[F, G, N]`` features of each tail, for each run of rows with one relation.
         runs: The length of each run.
         joined: The rows and tails that some observed link joins.
+        joins: How many links join each of those.
     """
 
     scores: Tensor
@@ -35,6 +36,7 @@ class LinkFeatures(NamedTuple):
     tail: Tensor
     runs: list[int]
     joined: tuple[Tensor, Tensor]
+    joins: Tensor
 
 
 class GraphStatistics(RelationIndex):
@@ -68,14 +70,13 @@ class GraphStatistics(RelationIndex):
         tail = torch.stack([self.degree.expand_as(frequency), frequency.log1p(), frequency == 0])
 
         position, link = expand(*index.links_of(head_index))
-        joined = (position * index.num_nodes + index.tails[link]).unique()
-        return LinkFeatures(
-            scores, torch.stack(row, dim=1), tail, runs.tolist(), (joined // index.num_nodes, joined % index.num_nodes)
-        )
+        cells, joins = (position * index.num_nodes + index.tails[link]).unique(return_counts=True)
+        joined = cells // index.num_nodes, cells % index.num_nodes
+        return LinkFeatures(scores, torch.stack(row, dim=1), tail, runs.tolist(), joined, joins)
 
 
 class Calibration(Module):
-    r"""A logistic regression for "this unobserved link is a held-out link".
+    r"""The first stage of a :class:`Fusion`: a logistic regression for "this unobserved link is a missing one".
 
     .. math:: p(h, r, t) = \sigma\big((w + w_r)^\top x(h, r, t)\big)
 
@@ -99,6 +100,10 @@ class Calibration(Module):
 
     def forward(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns ``[B, N]`` probabilities from the ``features`` of the rows ``head_index`` and ``rel_type``."""
+        return self.logits(features, head_index, rel_type).sigmoid_()
+
+    def logits(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns their log-odds, from the same ``features``, ``head_index`` and ``rel_type``."""
         slope, row, tail, pair = self.weight[rel_type].split([1, len(ROW_FEATURES), len(TAIL_FEATURES), 2], dim=1)
         logits = features.scores.clone() if features.scores.requires_grad else features.scores
         logits.mul_(slope).add_((features.row * row).sum(1, keepdim=True))
@@ -108,7 +113,7 @@ class Calibration(Module):
             start += length
         logits[features.joined] += pair[features.joined[0], 0]
         logits[torch.arange(len(logits), device=logits.device), head_index] += pair[:, 1]
-        return logits.sigmoid_()
+        return logits
 
     @staticmethod
     def design(features: LinkFeatures, head_index: Tensor, row: Tensor, tail: Tensor) -> Tensor:

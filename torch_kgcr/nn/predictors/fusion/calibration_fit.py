@@ -1,4 +1,4 @@
-"""Fitting a calibration on validation links."""
+"""Fitting a calibration on links that the model has not seen."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,14 +16,15 @@ from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
-from torch_kgcr.nn.solvers.search.calibration import PRIOR, Calibration, GraphStatistics
+from torch_kgcr.nn.predictors.fusion.calibration import PAIR_FEATURES, PRIOR, ROW_FEATURES, Calibration, GraphStatistics
 
 _TAILS = 16  # Of each row, this many of the best tails are taken, and this many random ones.
+_FEW_LINKS = 1500  # With far fewer, counts hardly change the order of the scores.
 _SHRINKAGES = (1e5, 300.0, 30.0, 3.0)
 
 
 class Sample(NamedTuple):
-    """Unobserved links, sorted by relation and weighted to stand for all of them.
+    """Unobserved links, mostly sorted by relation, and weighted to stand for all of them.
 
     Attributes:
         features: ``[M, F]``.
@@ -61,43 +62,76 @@ class Sample(NamedTuple):
         )
 
 
+class Rows(NamedTuple):
+    """Rows, sorted by relation, and how many rows each stands for."""
+
+    head: Tensor
+    rel: Tensor
+    weight: Tensor
+
+
 def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.device, seed: int = 0) -> Calibration:
-    """Fits on three quarters of the rows, picks the shrinkage on the rest, and fits again on all."""
+    """The calibration of a model by itself, on validation links."""
     _, num_relations = sizes_of(train, val, num_relations=sizes_known(model)[1])
     observed, held_out = (TripleIndex(data, num_relations=num_relations).to(device) for data in (train, val))
     if len(held_out.keys) == 0:
         raise InputError("the graph has no validation links to fit the calibration on")
-    with evaluating(model):
+    with evaluating(model), device:
+        calibration = Calibration(num_relations)
         sample = sample_links(scorer_for(model, observed.data()), observed, held_out, seed)
-        fitting, choosing, size = sample.only(sample.fold > 0), sample.only(sample.fold == 0), 2 * num_relations
-        shrinkage = min(_SHRINKAGES, key=lambda value: choosing.loss(_newton(fitting, size, value)))
-        with device:
-            calibration = Calibration(num_relations)
-        calibration.weight.copy_(_newton(sample, size, shrinkage))
+        calibration.weight.copy_(fitted_weights([sample], num_relations)[1])
     return calibration
 
 
-def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, seed: int) -> Sample:
-    """Links from rows with a held-out link, rows with observed ones only, and empty rows: a beam has all three."""
-    generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
-    most = max(500, min(8000, 10**9 // (2 * size)))
-    total = size * 2 * observed.num_relations
+def fitted_weights(samples: list[Sample], num_relations: int, joined: bool = True) -> tuple[Tensor, Tensor]:
+    """The weights of a calibration that keeps the order of the scores, and those of one that may change it.
+
+    The second is fitted on three quarters of the rows, which picks the shrinkage, and then again on all. What changes
+    the order is pulled to zero the harder, the fewer links there are.
+    """
+    sample, size = Sample(*map(torch.cat, zip(*samples, strict=True))), 2 * num_relations
+    reorders = torch.arange(len(PRIOR), device=sample.rel.device) > len(ROW_FEATURES)
+    if not joined:
+        sample.features[:, -len(PAIR_FEATURES)] = 0
+    pull = 1 + reorders * (_FEW_LINKS / (1 + sample.label.sum() / 2)) ** 2
+    fitting, choosing = sample.only(sample.fold > 0), sample.only(sample.fold == 0)
+    shrinkage = min(_SHRINKAGES, key=lambda value: choosing.loss(_newton(fitting, size, pull, value)))
+    plain = _newton(sample._replace(features=sample.features * ~reorders), size, pull, shrinkage)
+    return plain, _newton(sample, size, pull, shrinkage)
+
+
+def sample_rows(observed: TripleIndex, held_out: TripleIndex, most: int, others: float, generator: torch.Generator) -> Rows:
+    """At most ``most`` rows with a held-out link and, as a beam meets those too, ``others`` times that many each of
+    rows with observed links only and of empty rows."""
+    device, total = observed.device, observed.num_nodes * 2 * observed.num_relations
     anywhere = torch.randint(total, (2 * most,), generator=generator, device="cpu").to(device).unique()
     quiet = observed.keys[~find(held_out.keys, observed.keys)[1]]
     empty = anywhere[~find(held_out.keys, anywhere)[1] & ~find(observed.keys, anywhere)[1]]
-    groups = [(held_out.keys, len(held_out.keys), most), (quiet, len(quiet), most // 2)]
-    groups.append((empty, total - len(held_out.keys) - len(quiet), most // 2))
+    few = max(200, int(others * min(most, len(held_out.keys))))
+    groups = [(held_out.keys, len(held_out.keys), most), (quiet, len(quiet), few)]
+    groups.append((empty, total - len(held_out.keys) - len(quiet), few))
     drawn = [
         keys[torch.randperm(len(keys), generator=generator, device="cpu")[:limit].to(device)]
         for keys, _, limit in groups
     ]
-    stands_for = [
+    stands_for = torch.cat([
         torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
         for keys, group in zip(drawn, groups, strict=True)
-    ]
+    ])
     head, rel = observed.split_key(torch.cat(drawn))
     order = rel.argsort(stable=True)
-    head, rel, row_weight = head[order], rel[order], torch.cat(stands_for)[order]
+    return Rows(head[order], rel[order], stands_for[order] / stands_for[0])
+
+
+def odds_against(observed: TripleIndex, held_out: TripleIndex) -> float:
+    """The factor on a false link's weight, under which the held-out links stand for a tenth of all links."""
+    return 9 * len(held_out.tails) / max(1, len(observed.tails))
+
+
+def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, seed: int) -> Sample:
+    """Unobserved links of the rows of :func:`sample_rows`."""
+    generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
+    head, rel, row_weight = sample_rows(observed, held_out, max(500, min(8000, 10**9 // (2 * size))), 0.5, generator)
     fold = torch.randint(4, head.shape, generator=generator, device="cpu").to(device)
     random_tails = torch.randint(size, (len(head), _TAILS), generator=generator, device="cpu").to(device)
 
@@ -123,33 +157,34 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
             column[filled : filled + len(row)] = values
         filled += len(row)
     sample = Sample(*(column[:filled] for column in sample))
-    return sample._replace(weight=sample.weight * len(drawn[0]) / len(held_out.keys))
+    return sample._replace(weight=sample.weight.where(sample.label > 0, sample.weight * odds_against(observed, held_out)))
 
 
-def _newton(sample: Sample, num_rows: int, shrinkage: float) -> Tensor:
+def _newton(sample: Sample, num_rows: int, pull: Tensor, shrinkage: float) -> Tensor:
     """``[num_rows, F]`` weights: shared ones pulled to the prior, plus each relation's own pulled to zero."""
     prior = sample.features.new_tensor(PRIOR)
-    eye = torch.eye(len(prior), dtype=torch.float64, device=prior.device)
+    stiff = shrinkage * pull
+    of_shared, of_own = pull.double().diag(), stiff.double().diag()
 
     def objective(shared: Tensor, own: Tensor) -> float:
-        return sample.loss(shared + own) + float(((shared - prior).square().sum() + shrinkage * own.square().sum()) / 2)
+        return sample.loss(shared + own) + float((pull * (shared - prior).square()).sum() + (stiff * own.square()).sum()) / 2
 
     shared, own = prior, prior.new_zeros(num_rows, len(prior))
     value = objective(shared, own)
     for _ in range(40):
-        gradient, hessian = torch.zeros_like(own), eye.new_zeros(num_rows, *eye.shape)
+        gradient, hessian = torch.zeros_like(own), of_own.new_zeros(num_rows, *of_own.shape)
         for piece in sample.pieces():
             p = piece.logits(shared + own).sigmoid()
             gradient.index_add_(0, piece.rel, piece.features * (piece.weight * (p - piece.label))[:, None])
             scaled = (piece.features * (piece.weight * p * (1 - p)).sqrt()[:, None]).double()
             rows, lengths = piece.rel.unique_consecutive(return_counts=True)
-            hessian[rows] += torch.stack([part.T @ part for part in scaled.split(lengths.tolist())])
+            hessian.index_add_(0, rows, torch.stack([part.T @ part for part in scaled.split(lengths.tolist())]))
 
         # The Hessian is an arrow of small blocks: eliminate each relation's, and solve for the shared step.
-        inverse = torch.linalg.inv(hessian + shrinkage * eye)
-        own_gradient = (gradient + shrinkage * own).double()[..., None]
-        reduced = (gradient.sum(0) + shared - prior).double()[:, None] - (hessian @ inverse @ own_gradient).sum(0)
-        shared_step = torch.linalg.solve(eye + shrinkage * (hessian @ inverse).sum(0), reduced)
+        inverse = torch.linalg.inv(hessian + of_own)
+        own_gradient = (gradient + stiff * own).double()[..., None]
+        reduced = (gradient.sum(0) + pull * (shared - prior)).double()[:, None] - (hessian @ inverse @ own_gradient).sum(0)
+        shared_step = torch.linalg.solve(of_shared + (hessian @ inverse).sum(0) @ of_own, reduced)
         own_step = inverse @ (own_gradient - hessian @ shared_step)
         for length in (0.5**i for i in range(20)):
             trial = shared - length * shared_step[:, 0].float(), own - length * own_step[..., 0].float()

@@ -1,0 +1,38 @@
+"""Running compiled loops on the CPU. Each has a tensor version, which serves every other device and checks it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_kgcr.memory import chunks
+
+R = TypeVar("R")
+
+
+def can_compile(tensor: Tensor) -> bool:
+    """Whether the compiled loops can read a tensor."""
+    return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64)
+
+
+def arrays(*tensors: Tensor) -> list[Any]:
+    """NumPy views of tensors. Writing to one changes the tensor, if that is contiguous."""
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """``like.new_empty``. NumPy asks for huge pages, which are several times quicker to write for the first time."""
+    huge = like.is_cpu and like.dtype == torch.float32
+    return torch.from_numpy(np.empty(shape, np.float32)) if huge else like.new_empty(shape)
+
+
+def in_threads(function: Callable[[slice], R], total: int, at_least: int, most_threads: int = 64) -> list[R]:
+    """Calls ``function`` on even slices of ``range(total)``, of ``at_least`` items, with as many threads as torch."""
+    threads = min(torch.get_num_threads(), most_threads, total // at_least)
+    if threads <= 1:
+        return [function(slice(0, total))]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, chunks(total, -(-total // threads))))

@@ -1,0 +1,1 @@
+"""One calibrated probability from an embedding, rules and counts."""

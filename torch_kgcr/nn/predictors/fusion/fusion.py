@@ -1,0 +1,228 @@
+"""The Fusion model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.graph.sparse import expand
+from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn.modes import device_of
+from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
+from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
+from torch_kgcr.nn.predictors.fusion.reranker import Reranker
+from torch_kgcr.nn.predictors.fusion.shortlist import BY_RULES, BY_SCORE, Shortlist, shortlist
+from torch_kgcr.nn.predictors.protocol import BoundScorer, Factors, Predictor, Scorer, indexed
+from torch_kgcr.nn.predictors.reasons import Reason
+from torch_kgcr.nn.predictors.rules.rules import BoundRules, Rules
+from torch_kgcr.nn.predictors.rules.table import resize_on_load
+from torch_kgcr.nn.registry import register
+from torch_kgcr.nn.row_cache import RowCache
+
+
+@register("fusion")
+class Fusion(Module, Scorer):
+    r"""A link predictor, rules and counts in one calibrated probability.
+
+    A :class:`Calibration` gives every tail a logit from the predictor's score and from counts. Its 96 best tails, and
+    the 32 best of the rest by :class:`Rules`, are then corrected by a small network that also sees the rules'
+    confidences and, for a factorisation, the inverse link's score and cosines between the entities.
+
+    A score is the log-odds that a link is missing from the graph, if one link in ten is. An observed link scores just
+    above the best other tail of its row. A new fusion ranks as its predictor does, until
+    :func:`~torch_kgcr.training.fit_fusion` fits it. The predictor's own attributes, such as ``node_emb``, can be read
+    through the fusion, and the regularisers and the composite view see its factors.
+
+    Args:
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
+        train: The links that it reads, until :meth:`bind` gives it others.
+        max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`.
+
+    Attributes:
+        model: The predictor.
+        rules: The rules.
+        trust: From 0 to 1, how far the ranking has moved from the predictor's, as validation links bore out.
+        fitted_on: The ``[3, E]`` validation links that it was fitted on, if any. It cannot be measured on those.
+
+    Example:
+        >>> from torch_geometric.nn import DistMult
+        >>> from torch_kgcr import read_graph
+        >>> kg = read_graph("umls")
+        >>> fusion = Fusion(DistMult(kg.num_nodes, kg.num_relations, 8), kg.train)
+        >>> fusion.probabilities(torch.tensor([0]), torch.tensor([1])).shape
+        torch.Size([1, 135])
+    """
+
+    trust: Tensor
+    fitted_on: Tensor
+
+    def __init__(self, model: Predictor, train: Data, max_length: int | None = None) -> None:
+        super().__init__()
+        nodes, relations = sizes_of(train, num_relations=getattr(train, "num_relations", sizes_known(model)[1]))
+        check_sizes(model, nodes, relations)
+        self.model: Any = unwrapped(model)
+        self.num_relations, self.max_length = relations, max_length
+        self.inductive = "entities" if getattr(self.model, "inductive", None) else None
+        self.num_nodes = None if self.inductive else nodes  # type: ignore[assignment]
+        with device_of(model, train.edge_index.device):
+            self.rules, self.calibration = Rules(relations, max_length or 3), Calibration(relations)
+            self.reranker = Reranker(relations)
+            self.register_buffer("trust", torch.zeros(()))
+            self.register_buffer("fitted_on", torch.empty(3, 0, dtype=torch.long))
+        self.observed = indexed(self, train)
+        self.register_load_state_dict_pre_hook(resize_on_load)
+        self._kept: list[BoundFusion] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "model":
+                raise
+            return getattr(self.model, name)
+
+    @property
+    def view(self) -> str:  # type: ignore[override]
+        """The predictor's."""
+        return self._inner().view
+
+    def _inner(self) -> Scorer:
+        return as_scorer(self.model, self.observed.data() if hasattr(self.model, "bind") else None)
+
+    def bind(self, observed: Data) -> BoundFusion:
+        """Returns the scorer that reads the links ``observed``."""
+        check_sizes(self, sizes_of(observed)[0], None)
+        return self._bound(indexed(self, observed))
+
+    def _bound(self, index: TripleIndex) -> BoundFusion:
+        if self._kept is None or torch.is_grad_enabled():
+            return BoundFusion(self, index)
+        for scorer in self._kept:
+            if all(map(torch.equal, scorer.observed.buffers(), index.buffers())):
+                return scorer
+        self._kept.append(BoundFusion(self, index))
+        return self._kept[-1]
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """Returns a context in which the parameters must not change, so that a row is reranked only once."""
+        outer, self._kept = self._kept, self._kept or []
+        try:
+            yield
+        finally:
+            self._kept = outer
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns the ``[B, num_nodes]`` log-odds for ``[B]`` ``head_index`` and ``rel_type``, given ``train``."""
+        return self._bound(self.observed).score_tails(head_index, rel_type)
+
+    def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns the same as probabilities, for ``head_index`` and ``rel_type``. An observed link has 0."""
+        return self._bound(self.observed).probabilities(head_index, rel_type)
+
+    def forward(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        """Returns the ``[B]`` log-odds of the triples of ``[B]`` ``head_index``, ``rel_type`` and ``tail_index``."""
+        scorer = self._bound(self.observed)
+        parts = [
+            scorer.score_tails(head_index[part], rel_type[part]).gather(1, tail_index[part, None])[:, 0]
+            for part in chunks(len(head_index), fitting(16 * scorer.num_nodes))
+        ]
+        return torch.cat([self.trust.new_empty(0), *parts])
+
+    def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
+        """Returns the ``top`` rules that predict the link of ``head``, ``relation`` and ``tail``, with groundings."""
+        return self._bound(self.observed).reasons(head, relation, tail, top)
+
+    def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
+        return self._inner().factors(head_index, rel_type, tail_index)
+
+    def translate(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        return self._inner().translate(head_index, rel_type)
+
+    def prototype_scores(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        return self._inner().prototype_scores(head_index, rel_type)
+
+
+class BoundFusion(BoundScorer):
+    """A :class:`Fusion` on one graph. Without a gradient, it remembers the corrections of the rows that it has seen."""
+
+    def __init__(self, model: Fusion, observed: TripleIndex) -> None:
+        super().__init__(model, observed)
+        reads = hasattr(model.model, "bind")
+        self.scorer = scorer_for(model.model, observed.data()) if reads else as_scorer(model.model)
+        self.statistics = GraphStatistics(observed)
+        self._rules: list[BoundRules] = []
+        self._cache: RowCache | None = None
+        self.view = self.scorer.view
+        for name in ("factors", "translate", "prototype_scores"):
+            setattr(self, name, getattr(self.scorer, name))
+
+    @property
+    def rules(self) -> BoundRules:
+        """The rules on this graph. Many uses need none, so they are indexed late."""
+        self._rules = self._rules or [BoundRules(self.model.rules, self.observed)]
+        return self._rules[0]
+
+    def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
+        """See :meth:`Fusion.reasons`."""
+        return self.rules.reasons(head, relation, tail, top)
+
+    def shortlisted(self, head: Tensor, rel: Tensor, scores: Tensor | None = None) -> tuple[Shortlist, Tensor]:
+        """The shortlist of some rows, and the calibration's ``[B, N]`` logits. It takes over the raw ``scores``."""
+        links = self.statistics.features(self._scores(head, rel) if scores is None else scores, head, rel)
+        logits = self.model.calibration.logits(links._replace(scores=links.scores.clone()), head, rel)
+        return shortlist(self.scorer, self.observed, (head, rel), links, logits, self.rules.evidence(head, rel)), logits
+
+    def _scores(self, head: Tensor, rel: Tensor) -> Tensor:
+        scores = self.scorer.score_tails(head, rel).float()
+        if len(scores) and scores.detach().amax().isnan():
+            raise InputError("the model gave a NaN score; its training may have diverged")
+        return scores
+
+    def logits(self, head: Tensor, rel: Tensor) -> Tensor:
+        """``[B, N]`` log-odds, with minus infinity for observed links."""
+        scores, spots, corrections = self._scores(head, rel), [], []
+        if self.model.trust > 0:
+            todo = torch.arange(len(head), device=head.device)
+            if (cache := self._row_cache()) is not None:
+                found, start, count = cache.lookup(self.observed.key(head, rel))
+                row, entry = expand(start, count)
+                spots.append(todo[found][row] * self.num_nodes + cache.columns[entry])
+                corrections.append(cache.values[entry])
+                todo = todo[~found]
+            for rows in todo.split(self.rules.rows_at_once) if len(todo) else ():
+                listed, _ = self.shortlisted(head[rows], rel[rows], scores[rows])
+                spots.append((rows[:, None] * self.num_nodes + listed.tail).flatten())
+                corrections.append(self.model.trust * self.model.reranker(listed.features, rel[rows]).flatten())
+            if cache is not None and len(todo):
+                count = torch.full_like(todo, min(self.num_nodes, BY_SCORE + BY_RULES))
+                keys = self.observed.key(head[todo], rel[todo])
+                cache.store(keys, count, torch.cat(spots[1:]) % self.num_nodes, torch.cat(corrections[1:]))
+        logits = self.model.calibration.logits(self.statistics.features(scores, head, rel), head, rel)
+        if spots:
+            logits.view(-1).index_add_(0, torch.cat(spots), torch.cat(corrections))
+        return logits
+
+    def _row_cache(self) -> RowCache | None:
+        if self._cache is None and not torch.is_grad_enabled():
+            cells = 2 * self.num_relations * self.num_nodes * (BY_SCORE + BY_RULES)
+            self._cache = RowCache(min(2 * cells, fitting(12 * 4)), self.observed.device)
+        return None if torch.is_grad_enabled() else self._cache
+
+    def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """See :meth:`Fusion.probabilities`."""
+        return self.logits(head_index, rel_type).sigmoid_()
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        logits, known = self.logits(head_index, rel_type), self.observed.lookup(head_index, rel_type)
+        return logits.index_put_(known, F.softplus(logits.detach().amax(1))[known[0]] + 1e-3)

@@ -1,0 +1,1 @@
+"""Predictors that pass messages over the observed links."""

@@ -1,0 +1,1 @@
+"""Predictors that reason by logical rules."""

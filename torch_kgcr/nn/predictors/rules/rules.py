@@ -1,0 +1,191 @@
+"""Rules with counted confidences."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from torch_kgcr.errors import require_positive
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.sparse import expand, places, span_of
+from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
+from torch_kgcr.nn.predictors.reasons import Reason, Rule, links_along
+from torch_kgcr.nn.predictors.rules.grounding import MAX_PATHS, Walks, branches, reach
+from torch_kgcr.nn.predictors.rules.table import RuleTable, resize_on_load
+from torch_kgcr.nn.registry import register
+
+BEST_RULES = 5
+_FREQUENCY = 0.01  # The factor on the confidence of "the tail is often a tail of this relation".
+_ROW_BYTES = 2**22  # An ample estimate for the evidence of one row.
+
+
+class Evidence(NamedTuple):
+    """The rules of one kind that fire in some rows: ``row * num_nodes + tail``, and the rule's confidence."""
+
+    cell: Tensor
+    confidence: Tensor
+
+    def ranked(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Cells and confidences, by cell and the best first, and each one's place in its cell."""
+        bits = self.confidence.view(torch.int32)  # They sort as positive floats do.
+        keys = ((self.cell << 31) + (2**31 - 1 - bits)).sort().values
+        return keys >> 31, (2**31 - 1 - keys % 2**31).int().view(torch.float32), places(keys >> 31)
+
+
+@register("rules")
+class Rules(Module):
+    r"""Path rules and rules with constants, as in AnyBURL (`Meilicke et al. 2019 <https://doi.org/10.24963/ijcai.2019/435>`_).
+
+    A path rule is :math:`r(X, Y) \leftarrow s_1(X, A), \dots, s_n(Z, Y)`, and one with constants is
+    :math:`r(X, c) \leftarrow s(X, d)`. A rule's confidence is its true pairs over 5 plus its predicted pairs.
+    A link's score is the noisy-or of the five best rules that predict it, and of a hundredth of the share of the
+    relation's heads that have this tail.
+
+    ``train(kg, architecture="rules")`` and :func:`~torch_kgcr.training.mine_rules` count them; a new model has none.
+    The scorer's ``reasons(head, relation, tail)`` gives the rules behind a prediction, with their groundings.
+    On another graph, which has under a quarter of the links that they were counted on, only the path rules apply.
+
+    Args:
+        num_relations: The number of relations, without inverses.
+        max_length: The most atoms in a body.
+
+    Example:
+        >>> from torch_kgcr import read_graph
+        >>> from torch_kgcr.training import mine_rules
+        >>> kg = read_graph([(f"{i}", r, f"{i + n}") for i in range(9) for r, n in (("next", 1), ("skip", 2))], split=False)
+        >>> mine_rules(kg.train, max_length=2).rules(kg.relations.index("skip"))[0].text(kg)
+        'skip(X, Y) ← next(X, A), next(A, Y)'
+    """
+
+    inductive = "entities"
+    confidence: Tensor
+    constants: Tensor
+    constant_confidence: Tensor
+    counted_on: Tensor
+
+    def __init__(self, num_relations: int, max_length: int = 3) -> None:
+        super().__init__()
+        require_positive(num_relations=num_relations, max_length=max_length)
+        self.num_relations, self.max_length, self.paths = num_relations, max_length, RuleTable(max_length)
+        self.register_buffer("confidence", torch.empty(0))
+        self.register_buffer("constants", torch.empty(4, 0, dtype=torch.int32))  # r, c, s and d, sorted.
+        self.register_buffer("constant_confidence", torch.empty(0))
+        self.register_buffer("counted_on", torch.empty(3, 0, dtype=torch.long))  # A sample of the links.
+        self.register_load_state_dict_pre_hook(resize_on_load)
+
+    def bind(self, observed: Data) -> BoundRules:
+        """Returns the scorer that grounds the rules in the links ``observed``."""
+        return BoundRules(self, indexed(self, observed))
+
+    def rules(self, relation: int, top: int = 10) -> list[Rule]:
+        """Lists rules.
+
+        Args:
+            relation: The relation that they predict. Its inverse has rules of its own, for questions about a head.
+            top: The most rules to give.
+
+        Returns:
+            The rules, the most confident first.
+        """
+        own = (self.constants[0] == relation).nonzero()[:, 0]
+        own = own[self.constant_confidence[own].argsort(descending=True, stable=True)[:top]]
+        rules = self.paths.best(relation, self.confidence, top) + list(map(self.constant_rule, own.tolist()))
+        return sorted(rules, key=lambda rule: -rule.weight)[:top]
+
+    def constant_rule(self, number: int) -> Rule:
+        """Returns the rule with constants that has this ``number``."""
+        relation, constant, body, end = self.constants[:, number].tolist()
+        return Rule(relation, (body,), float(self.constant_confidence[number]), (constant, end))
+
+    def extra_repr(self) -> str:
+        return f"{len(self.confidence):,} path rules, {len(self.constant_confidence):,} rules with constants"
+
+
+class BoundRules(BoundScorer):
+    """:class:`Rules` on one graph."""
+
+    def __init__(self, model: Rules, observed: TripleIndex) -> None:
+        super().__init__(model, observed)
+        sample, constants = model.counted_on, model.constants
+        fits = constants.numel() and max(constants[1::2].max(), sample[::2].max()) < self.num_nodes
+        if not (fits and 4 * observed.contains(*sample).sum() >= sample.shape[1]):
+            constants = constants[:, :0]
+        rel, constant, body, end = constants.long()
+        self.by_head = rel * self.num_nodes + constant
+        self.by_body, self.body_order = self._body_key(rel, body, end).sort()
+        head, rel = observed.split_key(observed.keys)
+        heads = torch.bincount(observed.invert(rel), minlength=2 * self.num_relations)
+        self.frequency = _FREQUENCY * observed.offsets.diff() / (5 + heads[rel])  # For each row, as a tail.
+
+    def _body_key(self, rel: Tensor, body: Tensor, end: Tensor) -> Tensor:
+        return (rel * 2 * self.num_relations + body) * self.num_nodes + end
+
+    @property
+    def rows_at_once(self) -> int:
+        return min(128, fitting(_ROW_BYTES + 16 * self.num_nodes))
+
+    def evidence(self, head_index: Tensor, rel_type: Tensor) -> list[Evidence]:
+        """What fires in some rows: path rules, rules whose constant is the tail, and those whose constant is the head."""
+        model = self.model
+        cell, rule, _ = reach(self.observed, model.paths.bodies, Walks.of(head_index, *model.paths.span(rel_type)))
+        found = [Evidence(cell.contiguous(), model.confidence[rule])]
+        for cell, rule in (self._to_constants(head_index, rel_type), self._from_constants(head_index, rel_type)):
+            found.append(Evidence(cell, model.constant_confidence.index_select(0, rule)))
+        return found
+
+    def _to_constants(self, head: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        index = self.observed
+        row, link, _ = branches(*index.links_of(head), torch.full_like(head, MAX_PATHS), head)
+        owner, rule = expand(*span_of(self.by_body, self._body_key(rel[row], index.relation_of(link), index.tails[link])))
+        rule = self.body_order[rule]
+        return row[owner] * self.num_nodes + self.model.constants[1, rule], rule
+
+    def _from_constants(self, head: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
+        index = self.observed
+        row, rule = expand(*span_of(self.by_head, index.invert(rel) * self.num_nodes + head))
+        body, end = self.model.constants[2:, rule].long()
+        start, count = index.span(end, index.invert(body))
+        owner, link = expand(start, count)
+        return row.index_select(0, owner) * self.num_nodes + index.tails.index_select(0, link), rule.index_select(0, owner)
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns the ``[B, num_nodes]`` log-odds of the noisy-or, for ``[B]`` ``head_index`` and ``rel_type``."""
+        index, (relations, row) = self.observed, rel_type.unique(return_inverse=True)
+        tail, inverse = index.split_key(index.keys)
+        own = torch.isin(inverse, index.invert(relations))
+        prior = self.frequency.new_full((len(relations), self.num_nodes), 1e-12)
+        prior[torch.searchsorted(relations, index.invert(inverse[own])), tail[own]] = self.frequency[own]
+        total = -(-prior).log1p()[row]  # -log(1 - p), in which a noisy-or is a sum.
+        for rows in chunks(len(head_index), self.rows_at_once):
+            kinds = self.evidence(head_index[rows], rel_type[rows])
+            cell, confidence, place = Evidence(*map(torch.cat, zip(*kinds, strict=True))).ranked()
+            total[rows].view(-1).index_add_(0, cell, -(-confidence).log1p() * (place < BEST_RULES))
+        return total.expm1().log()
+
+    def reasons(self, head: int, relation: int, tail: int, top: int = BEST_RULES) -> list[Reason]:
+        """The rules that predict a link.
+
+        Args:
+            head: The head.
+            relation: The relation, which may be an inverse.
+            tail: The tail.
+            top: The most rules to give.
+
+        Returns:
+            The most confident rules first, each with one grounding.
+        """
+        model, (head_index, rel_type, _) = self.model, self.checked(head, relation, tail)
+        found = model.paths.reasons(self.observed, head, relation, tail, model.confidence, top)
+        for subject, fired in ((head, self._to_constants), (tail, self._from_constants)):
+            cell, number = fired(head_index, rel_type)
+            number = number[cell == tail]
+            number = number[model.constant_confidence[number].argsort(descending=True, stable=True)[:top]]
+            for rule in map(model.constant_rule, number.tolist()):
+                links = links_along([subject, rule.constants[1]], rule.body, self.num_relations)
+                found.append(Reason(rule.weight, links, rule))
+        return sorted(found, key=lambda reason: -reason.weight)[:top]

@@ -1,0 +1,48 @@
+"""Setting training links aside, so that they resemble the held-out ones."""
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.graph import KnowledgeGraph, triples_of
+from torch_kgcr.graph.edges import pair_keys
+from torch_kgcr.graph.mirrors import mirror_pairs, spread_least
+
+SHARE = 0.1
+MOST_LINKS = 30_000
+
+
+def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[Tensor]:
+    """Disjoint samples of the training links, each a tenth of them and at most about 30,000.
+
+    How a graph was split decides what a link between two entities says about another: after a random split it speaks
+    for it, and in FB15k-237 it rules it out. So four ways are tried: single links; a link with its mirrors; all
+    links of a pair; and links that are their pair's only one. The way is kept whose sample is most like the
+    validation links, in its relations and in whether the remaining links join its pairs.
+
+    Returns:
+        For each fold, an ``[E]`` mask of ``kg.train``.
+    """
+    links, val = triples_of(kg.train), triples_of(kg.val)
+    own = torch.arange(links.shape[1], device=kg.device)
+    draw = torch.rand(len(own), generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
+    pairs, pair, count = pair_keys(links, kg.num_nodes).unique(return_inverse=True, return_counts=True)
+    lone, share = count[pair] == 1, min(SHARE, MOST_LINKS / len(own))
+    ways = [
+        draw,
+        draw[spread_least(own, mirror_pairs(links, kg.num_nodes, kg.num_relations))],
+        draw[pair],
+        torch.where(lone, draw * lone.float().mean().clamp(min=0.5), 1),
+    ]
+
+    def profile(rel: Tensor, joined: Tensor) -> Tensor:
+        return torch.bincount(2 * rel + joined, minlength=2 * kg.num_relations) / max(1, len(rel))
+
+    def distance(way: Tensor) -> float:
+        aside = way < share
+        remaining = count - torch.bincount(pair[aside], minlength=len(count))
+        difference = (profile(links[1, aside], remaining[pair[aside]] > 0) - wanted).view(-1, 2)
+        return float(difference.abs().sum() + difference.sum(0).abs().sum()) if aside.any() else torch.inf
+
+    wanted = profile(val[1], torch.isin(pair_keys(val, kg.num_nodes), pairs))
+    fold = (min(ways, key=distance) / share).long()
+    return [fold == i for i in range(folds)]

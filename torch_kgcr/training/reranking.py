@@ -1,0 +1,96 @@
+"""Training the network of a fusion on shortlists."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Module
+
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.memory import chunks
+from torch_kgcr.nn.predictors.fusion.calibration_fit import Rows
+from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
+from torch_kgcr.nn.predictors.fusion.shortlist import BY_RULES, BY_SCORE, FEATURES
+from torch_kgcr.progress import track
+from torch_kgcr.training.loop import Task
+
+_ROWS_PER_STEP = 64
+
+
+class Shortlists(NamedTuple):
+    """The shortlists of ``B`` rows, with their answers.
+
+    Attributes:
+        rel: ``[B]`` relations.
+        weight: ``[B]``: how many rows each stands for.
+        features: ``[B, K, F]``, in half precision.
+        logit: ``[B, K]``: the calibration's. It is minus infinity for a link that is neither an answer nor false.
+        label: ``[B, K]``: whether a tail is an answer.
+        rest: ``[B]``: the logsumexp of the logits of the false tails that are not listed.
+    """
+
+    rel: Tensor
+    weight: Tensor
+    features: Tensor
+    logit: Tensor
+    label: Tensor
+    rest: Tensor
+
+
+def shortlists(
+    scorer: BoundFusion, rows: Rows, answers: TripleIndex, progress: bool, skipped: TripleIndex | None = None
+) -> Shortlists:
+    """The shortlists of some rows. Links of ``skipped`` that are no answers count for nothing."""
+    size, width, new = len(rows.head), min(scorer.num_nodes, BY_SCORE + BY_RULES), rows.weight.new_empty
+    features, label = new(size, width, len(FEATURES), dtype=torch.half), new(size, width, dtype=torch.bool)
+    lists = Shortlists(rows.rel, rows.weight, features, new(size, width), label, new(size))
+    for part in track(chunks(size, scorer.rules.rows_at_once), "Gathering evidence", progress):
+        head, rel = rows.head[part], rows.rel[part]
+        listed, logits = scorer.shortlisted(head, rel)
+        true = torch.zeros_like(logits, dtype=torch.bool)
+        true[answers.lookup(head, rel)] = True
+        features[part], label[part] = listed.features, true.gather(1, listed.tail)
+        logits[(skipped or answers).lookup(head, rel)] = -torch.inf
+        lists.logit[part] = listed.logit.where(label[part], logits.gather(1, listed.tail))
+        lists.rest[part] = logits.scatter_(1, listed.tail, -torch.inf).logsumexp(1).clamp(min=-1e4)
+    return lists
+
+
+class RerankingTask(Task):
+    """The cross-entropy of each answer among its row's false tails, for ranks, plus the log-loss, for calibration.
+
+    Args:
+        reranker: The network.
+        train: The shortlists to learn from.
+        val: Those that choose the epoch.
+        odds_against: The factor on a false link's log-loss.
+    """
+
+    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists, odds_against: float) -> None:
+        self.module, self.train, self.val, self.odds_against = reranker, train, val, odds_against
+        self.per_row = train.label.sum().clamp(min=1) / len(train.rel)
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        return torch.randperm(len(self.train.rel), device="cpu").to(self.train.rel.device).split(_ROWS_PER_STEP)
+
+    def losses(self, batch: Tensor) -> Iterator[Tensor]:
+        rel, weight, features, logit, label, rest = (column[batch] for column in self.train)
+        false = logit.isfinite() & ~label
+        logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
+        rivals = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
+        against = F.softplus(logit.clamp(min=-30)) * false * (self.odds_against * weight[:, None])
+        loss = (F.softplus(rivals - logit) + 0.3 * F.softplus(-logit)) * label + 0.3 * against
+        yield loss.sum() / (len(batch) * self.per_row)
+
+    @torch.no_grad()
+    def validate(self, module: Module) -> float:
+        total = 0.0
+        for part in chunks(len(self.val.rel), 256):
+            rel, _, features, logit, label, _ = (column[part] for column in self.val)
+            logit = logit + module(features.float(), rel)
+            row, place = label.nonzero().T
+            ahead = (logit[row] > logit[row, place, None]) & ~label[row]
+            total += float((1 / (1 + ahead.sum(1))).sum())
+        return total / max(1, int(self.val.label.sum()))
