@@ -1,6 +1,7 @@
 """Filtered link prediction."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -16,9 +17,10 @@ from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
 from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn import Predictor
-from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.binding import check_no_leak, fitted_links
 from torch_kgcr.nn.modes import device_of, evaluating
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, sizes_known
+from torch_kgcr.nn.record import record_of
 
 
 class LinkMetrics(dict[str, float]):
@@ -27,17 +29,19 @@ class LinkMetrics(dict[str, float]):
     Attributes:
         mirrored: How many of the ranked links have a mirror in train: see :meth:`KnowledgeGraph.mirrored`.
         without_mirrors: The metrics of the other links, if there are both kinds.
+        relations: A row for each relation with a ranked link: its name as ``relation``, its ``links``, and the metrics.
     """
 
     mirrored: int = 0
     without_mirrors: dict[str, float] | None = None
+    relations: Sequence[dict[str, Any]] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """``torch.load`` refuses classes that it does not know, and users keep metrics in their checkpoints."""
         return (
             OrderedDict,
             (),
-            {"mirrored": self.mirrored, "without_mirrors": self.without_mirrors},
+            dict(vars(self)),
             None,
             iter(self.items()),
         )
@@ -59,7 +63,7 @@ def evaluate_links(
 
     Args:
         model: Anything that :func:`~torch_kgcr.as_scorer` takes. One that reads the graph is bound to ``kg.train``.
-        kg: The graph.
+        kg: The graph. For a model without a table of entities, it may be another than the one that it was trained on.
         split: The split to rank.
         max_links: Of a larger split, a fixed random sample of this many links is ranked.
         progress: Whether to show a bar.
@@ -75,11 +79,21 @@ def evaluate_links(
         True
     """
     kg = KnowledgeGraph.of(kg, sizes_known(model)[1])
+    if (record := record_of(model)) is not None and record.inductive:
+        kg = record.align(kg)
     links = held_out_links(model, kg, split, max_links)
     ranks = link_ranks(model, TripleIndex(kg.full), links, progress, observed=kg.train)
     mirrored = _sampled(kg.mirrored(split, train_only=True), max_links).cpu()
     metrics = LinkMetrics(link_metrics(ranks))
-    metrics.mirrored = int(mirrored.sum())
+    metrics.mirrored, metrics.without_mirrors = int(mirrored.sum()), None
+    relations, slot, count = links[1].cpu().unique(return_inverse=True, return_counts=True)
+    sums = ranks.new_zeros(len(count), len(METRICS)).index_add_(0, slot.repeat(2), metric_values(ranks))
+    metrics.relations = [
+        {"relation": kg.relations[rel], "links": size, **dict(zip(METRICS, values, strict=True))}
+        for rel, size, values in zip(
+            relations.tolist(), count.tolist(), (sums / (2 * count[:, None])).tolist(), strict=True
+        )
+    ]
     if 0 < metrics.mirrored < len(mirrored):
         metrics.without_mirrors = link_metrics(ranks[~mirrored.repeat(2)])
     return metrics
@@ -94,7 +108,16 @@ def held_out_links(model: Predictor, kg: KnowledgeGraph, split: str, max_links: 
         )
     check_sizes(model, kg.num_nodes, kg.num_relations)
     check_no_leak(model, kg, split)
+    if fitted := fitted_links(model, kg, split):
+        raise InputError(
+            f"the fusion was fitted on {fitted:,} of the {split} links, so it is measured on test links only"
+        )
     return _sampled(links, max_links)
+
+
+def links_to_rank(num_nodes: int, scores: float) -> int:
+    """How many links can be ranked in both directions with this many scores; at least 500."""
+    return max(500, int(scores / (2 * num_nodes)))
 
 
 def _sampled(columns: Tensor, most: int | None) -> Tensor:

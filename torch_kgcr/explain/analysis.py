@@ -112,7 +112,7 @@ def analyze(
     """Sets composition risk beside the quality of a model's predictions.
 
     Args:
-        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
         kg: The graph.
         split: The held-out split.
         max_links: The size of the sample.

@@ -40,7 +40,7 @@ def composition_weights(
     """The other heads of a relation and their weights α in the composition of ``head``, the most relied on first.
 
     Args:
-        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
         train: The training links.
         head: The head's id.
         rel_type: The relation's id, or ``r + num_relations`` for an inverse.
@@ -157,7 +157,7 @@ def explain(
     """The entities that a model reasons from when it answers ``(head, relation, ?)``: the paper's Figure 1.
 
     Args:
-        model: Predictorthing that :func:`~torch_kgcr.as_scorer` takes.
+        model: Anything that :func:`~torch_kgcr.as_scorer` takes.
         kg: The graph. Only its training links are used, in both directions.
         head: The head.
         relation: The relation.

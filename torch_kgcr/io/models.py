@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
 from torch_kgcr.io import pretrained
-from torch_kgcr.nn import Solver
+from torch_kgcr.nn import Fusion, Solver
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
@@ -62,7 +62,9 @@ def _described(module: Any) -> dict[str, Any]:
             f"only our own models and registered ones can be saved here, not {type(module).__name__}; "
             "use torch.save, or give its class a name with torch_kgcr.nn.register"
         )
-    inner = {"model": _described(module.model)} if isinstance(module, Solver) and hasattr(module, "model") else {}
+    inner = (
+        {"model": _described(module.model)} if isinstance(module, Solver | Fusion) and hasattr(module, "model") else {}
+    )
     return {"class": name, "settings": saved_settings(module)} | inner
 
 

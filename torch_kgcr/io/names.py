@@ -26,7 +26,7 @@ def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor
     _check_quotes(tables, entities.append(relations), set(relations))
     for table, ids in zip(tables, triples, strict=True):
         if table.attrs["unit"] == "line" and not table.attrs["named"] and options.header is None:
-            _check_first_row(table, ids)
+            _check_first_row(table, ids, triples)
     if tables[0].attrs.get("by_position") and options.columns is None:
         _check_order(tables[0])
     if typed := [(table, ids) for table, ids in zip(tables, triples, strict=True) if "head_type" in table]:
@@ -107,12 +107,15 @@ def _check_quotes(tables: Sequence[pd.DataFrame], names: pd.Index, relations: se
             raise InputError(f'{where}: a quote opens a name that runs over the next rows; write a " in a name as ""')
 
 
-def _check_first_row(table: pd.DataFrame, ids: Tensor) -> None:
+def _check_first_row(table: pd.DataFrame, ids: Tensor, splits: Sequence[Tensor]) -> None:
     """Refuses a first row that may be a header in other words: one of few whose names stand nowhere else."""
     entity, relation = torch.bincount(ids[::2].flatten()), torch.bincount(ids[1])
     new_ends = (entity[ids[0]] == 1).int() + (entity[ids[2]] == 1)
     alone = (new_ends == 2) if len(table.attrs["columns"]) == 2 else (new_ends > 0) & (relation[ids[1]] == 1)
     if len(table) >= 5 and alone[0] and alone.sum() <= max(2, len(table) // 10):
+        later = torch.cat([split[:, 1:] for split in splits], dim=1)  # Each file may start with the same header.
+        if torch.isin(ids[::2, 0], later[::2]).all() and ids[1, 0] in later[1]:
+            return
         columns = ",".join(table.attrs["columns"])
         way_out = (
             f"Pass --header {table.index[0]} --columns {columns} if it is a header, or --header 0 if it is a link."

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
+from torch_kgcr.graph.edges import triple_keys
 from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
 from torch_kgcr.nn.predictors.pykeen import check_numbering
 from torch_kgcr.nn.record import Record
@@ -51,6 +52,16 @@ def check_no_leak(method: object, kg: KnowledgeGraph, split: str) -> None:
                 index, hidden, part, f"kg.observed({split!r})" if hasattr(part, "score_batch") else "kg.train"
             )
         check_numbering(part, kg)
+    if split == "test" and (fitted := fitted_links(method, kg, split)):
+        raise InputError(f"the fusion was fitted on {fitted:,} of this graph's test links, so the split has changed")
+
+
+def fitted_links(method: object, kg: KnowledgeGraph, split: str) -> int:
+    """How many links of a split some fusion inside a model or a solver was fitted on."""
+    fitted = [getattr(part, "fitted_on", None) for part in parts_of(method)]
+    links = torch.cat([kg.train.edge_index.new_empty(3, 0), *(x.to(kg.device) for x in fitted if x is not None)], dim=1)
+    keys = (triple_keys(part, kg.num_nodes, kg.num_relations) for part in (triples_of(kg.split(split)), links))
+    return int(torch.isin(*keys).sum())
 
 
 def _check_unobserved(index: TripleIndex, hidden: dict[str, Tensor], part: object, allowed: str) -> None:

@@ -23,7 +23,7 @@ class Record:
         recipe: Its settings.
         history: The ``epoch``, ``loss`` and ``val_mrr`` of each epoch.
         interrupted: Whether it is partial: Ctrl-C or an error ended the training early.
-        calibration: The state of a :class:`~torch_kgcr.nn.Calibration` fitted on validation links.
+        calibration: The state of a :class:`~torch_kgcr.nn.Calibration` for its scores.
         solvers: For each solver, the settings that won on validation queries. The best solver comes first.
         val_links: The ``[3, E]`` triples that it was validated on.
         inductive: The model's attribute of that name: see :class:`~torch_kgcr.nn.ReadsGraph`.

@@ -1,7 +1,16 @@
 """One training loop, its tasks, and whatever else is fitted or tuned."""
 
-from torch_kgcr.nn.recipe import BatchSettings, CompilESettings, LossSettings, ModelSettings, Recipe, Schedule
+from torch_kgcr.nn.recipe import (
+    BatchSettings,
+    CompilESettings,
+    FusionSettings,
+    LossSettings,
+    ModelSettings,
+    Recipe,
+    Schedule,
+)
 from torch_kgcr.nn.record import Record
+from torch_kgcr.training.fusion import fit_fusion
 from torch_kgcr.training.loop import Task, Trainer
 from torch_kgcr.training.predictors import calibrate, train
 from torch_kgcr.training.presets import make_recipe
@@ -13,6 +22,7 @@ from torch_kgcr.training.tuning import tune_solver, tune_solvers
 __all__ = [
     "BatchSettings",
     "CompilESettings",
+    "FusionSettings",
     "LossSettings",
     "ModelSettings",
     "Recipe",
@@ -21,6 +31,7 @@ __all__ = [
     "Task",
     "Trainer",
     "calibrate",
+    "fit_fusion",
     "make_recipe",
     "mine_rules",
     "train",

@@ -11,7 +11,7 @@ SHARE = 0.1
 MOST_LINKS = 30_000
 
 
-def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[Tensor]:
+def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[tuple[KnowledgeGraph, Tensor]]:
     """Disjoint samples of the training links, each a tenth of them and at most about 30,000.
 
     How a graph was split decides what a link between two entities says about another: after a random split it speaks
@@ -20,13 +20,13 @@ def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[Tensor]:
     validation links, in its relations and in whether the remaining links join its pairs.
 
     Returns:
-        For each fold, an ``[E]`` mask of ``kg.train``.
+        For each fold that has any: the graph with them among its test links, and the ``[3, E]`` links.
     """
     links, val = triples_of(kg.train), triples_of(kg.val)
     own = torch.arange(links.shape[1], device=kg.device)
     draw = torch.rand(len(own), generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
     pairs, pair, count = pair_keys(links, kg.num_nodes).unique(return_inverse=True, return_counts=True)
-    lone, share = count[pair] == 1, min(SHARE, MOST_LINKS / len(own))
+    lone, share = count[pair] == 1, min(SHARE, MOST_LINKS / max(1, len(own)))
     ways = [
         draw,
         draw[spread_least(own, mirror_pairs(links, kg.num_nodes, kg.num_relations))],
@@ -45,4 +45,11 @@ def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[Tensor]:
 
     wanted = profile(val[1], torch.isin(pair_keys(val, kg.num_nodes), pairs))
     fold = (min(ways, key=distance) / share).long()
-    return [fold == i for i in range(folds)]
+    return [
+        (
+            kg.with_splits([links[:, ~aside], val, torch.cat([triples_of(kg.test), links[:, aside]], dim=1)]),
+            links[:, aside],
+        )
+        for aside in (fold == i for i in range(min(folds, int(1 / SHARE))))
+        if aside.any() and not aside.all()
+    ]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks
+from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks, links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import pair_keys, triple_keys
 from torch_kgcr.memory import chunks, fitting
@@ -37,11 +37,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and any(capabilities.get(name, False) for name in ("amx_bf16", "avx512_bf16"))
 
 
-def links_to_rank(num_nodes: int, scores: float) -> int:
-    """How many links can be ranked in both directions with this many scores; at least 500."""
-    return max(500, int(scores / (2 * num_nodes)))
-
-
 class LinkTask(Task):
     """Cross-entropy over the tails of training facts, with the extra terms that a recipe asks for.
 
@@ -49,9 +44,11 @@ class LinkTask(Task):
         model: The predictor. One that reads the graph is bound once a step.
         kg: The graph.
         recipe: The settings.
+        given: Whether the model is the user's. The recipe does not describe it then, so its weights identify the run.
     """
 
-    def __init__(self, model: Module, kg: KnowledgeGraph, recipe: Recipe) -> None:
+    def __init__(self, model: Module, kg: KnowledgeGraph, recipe: Recipe, given: bool = False) -> None:
+        self.given = given
         self.module, self.kg, self.recipe, self.index = model, kg, recipe, TripleIndex(kg.train)
         if len(self.index.tails) == 0:
             raise InputError("the graph has no training links")
@@ -154,7 +151,8 @@ class LinkTask(Task):
         return link_metrics(link_ranks(module, self.known, self.val, observed=self.kg.train))["mrr"]
 
     def identity(self, seed: int) -> str:
-        return run_identity(self.kg, self.recipe, seed)
+        identity = run_identity(self.kg, self.recipe, seed)
+        return digest(identity, self.module.state_dict().values()) if self.given else identity
 
 
 def run_identity(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> str:

@@ -26,7 +26,7 @@ def network_recipe(architecture: str | None, kg: KnowledgeGraph, name: str) -> R
     elif architecture == "neurallp":
         recipe = Recipe(hidden_channels=128, batch_size=64, lr=1e-3, epochs=10)
     elif architecture == "rnnlogic":
-        recipe = Recipe(hidden_channels=16, batch_size=32, lr=5e-3, epochs=10)
+        recipe = Recipe(hidden_channels=16, batch_size=32, lr=5e-3, epochs=5, average=0.3)
     else:
         return Recipe(epochs=1) if architecture == "rules" else None
     recipe = recipe.changed(optimizer="adamw" if architecture == "ultra" else "adam")

@@ -48,7 +48,9 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
     The rank, the epochs and the batches of every named recipe go by the graph's size.
 
     Args:
-        recipe: A :class:`Recipe`, or a name. ``default`` is our own, and ``plain`` has no regulariser.
+        recipe: A :class:`Recipe`, or a name. ``default`` is our own, which is a fusion unless the settings name an
+            architecture. ``plain`` has no regulariser. ``authors`` has the published settings of ``nbfnet``, ``ultra``,
+            ``neurallp`` or ``rnnlogic``, whose default cuts an epoch short on a large graph.
             ``n3-G``, ``dura-G``, ``compile-n-G`` and ``compile-d-G`` have the weights that Cui and Zhang (2024) used on
             the graph G: ``umls``, ``kinship``, ``fb15k-237`` or ``wn18rr``. Without ``-G``, a small graph gets the
             weights of UMLS, a large and sparse one those of WN18RR, and any other those of FB15k-237.
@@ -81,6 +83,9 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
         if recipe not in ("default", "plain"):
             raise InputError(f"the recipe {recipe} needs a factorisation model; use default or plain")
         chosen = chosen.changed(hidden_channels=min(chosen.hidden_channels, 256), **_FOR_FACTORS)
+    if recipe == "default":
+        folds = 3 if 2 * kg.train.num_edges <= 100_000 and not _is_small(kg) else 1
+        chosen = chosen.changed(fusion="architecture" not in settings, folds=folds)
     return chosen.changed(**settings)
 
 
@@ -121,7 +126,7 @@ def _default(kg: KnowledgeGraph) -> Recipe:
         # Facts of one row share its matmul, and the lesser terms need only a sample of a batch.
         batches = {"batch_size": 1500, "tails_per_row": 8, "negatives": 1000}
         return recipe.changed(lr=0.25, max_facts=32, relation_facts=128, **batches)
-    return recipe
+    return recipe.changed(alternatives=({"n3": 0.02}, {"n3": 0.008}))
 
 
 def _published(name: str, kg: KnowledgeGraph) -> Recipe:
@@ -138,3 +143,9 @@ def _published(name: str, kg: KnowledgeGraph) -> Recipe:
         "compile-d": dura | weights.compile_d,
     }
     return recipe.changed(**changes.get(method, {}))
+
+
+def rotate_recipe(kg: KnowledgeGraph, rank: int) -> Recipe:
+    """How the RotatE model inside RNNLogic is trained, before it is frozen."""
+    recipe = make_recipe("default", kg, architecture="rotate", hidden_channels=rank)
+    return recipe.changed(epochs=40, optimizer="adam", lr=0.01, batch_size=256, patience=8) if _is_small(kg) else recipe

@@ -24,7 +24,7 @@ class Shortlists(NamedTuple):
 
     Attributes:
         rel: ``[B]`` relations.
-        weight: ``[B]``: how many rows each stands for.
+        weight: ``[B]``: the factor on the log-loss of each row's false tails.
         features: ``[B, K, F]``, in half precision.
         logit: ``[B, K]``: the calibration's. It is minus infinity for a link that is neither an answer nor false.
         label: ``[B, K]``: whether a tail is an answer.
@@ -65,11 +65,10 @@ class RerankingTask(Task):
         reranker: The network.
         train: The shortlists to learn from.
         val: Those that choose the epoch.
-        odds_against: The factor on a false link's log-loss.
     """
 
-    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists, odds_against: float) -> None:
-        self.module, self.train, self.val, self.odds_against = reranker, train, val, odds_against
+    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists) -> None:
+        self.module, self.train, self.val = reranker, train, val
         self.per_row = train.label.sum().clamp(min=1) / len(train.rel)
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
@@ -80,7 +79,7 @@ class RerankingTask(Task):
         false = logit.isfinite() & ~label
         logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
         rivals = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
-        against = F.softplus(logit.clamp(min=-30)) * false * (self.odds_against * weight[:, None])
+        against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None]
         loss = (F.softplus(rivals - logit) + 0.3 * F.softplus(-logit)) * label + 0.3 * against
         yield loss.sum() / (len(batch) * self.per_row)
 

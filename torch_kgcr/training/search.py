@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch_kgcr.errors import import_extra, require_positive
+from torch_kgcr.errors import InputError, import_extra, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record
@@ -47,8 +47,10 @@ def tune_recipe(
     optuna = import_extra("optuna", "tune")
     require_positive(trials=trials)
     start = make_recipe(recipe, kg, **settings)
+    if start.model.architecture == "rules":
+        raise InputError("rules are counted, and have no weights to tune")
     if start.alternatives:
-        start = _record(kg, start, seed).recipe
+        start = _record(kg, start, seed).recipe.changed(fusing=start.fusing)
     own = {name: getattr(start, name) for name in RANGES if getattr(start, name)}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -70,7 +72,7 @@ def tune_recipe(
 
 
 def _record(kg: KnowledgeGraph, recipe: Recipe, seed: int) -> Record:
-    record = train(kg, recipe, seed=seed).record
+    record = train(kg, recipe, seed=seed, fusion=False).record
     assert record is not None
     if record.interrupted:
         raise KeyboardInterrupt

@@ -8,12 +8,26 @@ from typing import Any
 from torch_kgcr import training
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics, evaluate_links
+from torch_kgcr.evaluation.links import links_to_rank
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io import save_model
-from torch_kgcr.nn import Predictor
+from torch_kgcr.nn import Fusion, Predictor
+from torch_kgcr.nn.binding import fitted_links
 from torch_kgcr.storage import about, holds
-from torch_kgcr.training.links import links_to_rank
-from torch_kgcr.workflows.common import Clock, Graph, PathLike, Result, graph_of, leads, log, new_report, writing
+from torch_kgcr.training.predictors import recipe_of, training_stages
+from torch_kgcr.workflows.common import (
+    Clock,
+    Graph,
+    Model,
+    PathLike,
+    Result,
+    graph_of,
+    leads,
+    log,
+    model_of,
+    new_report,
+    writing,
+)
 
 
 def train(
@@ -21,19 +35,21 @@ def train(
     out: PathLike | None = None,
     recipe: str | training.Recipe = "default",
     *,
+    start: Model | None = None,
     tune: bool = False,
     trials: int = 12,
     seed: int = 0,
     progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Trains a link predictor, calibrates it, saves it and measures it: ``kgcr train``.
+    """Trains a link predictor, fuses or calibrates it, saves it and measures it: ``kgcr train``.
 
     Args:
         graph: The graph, or its source.
         out: The model file to write. A run that is killed resumes from ``out.checkpoint``. After Ctrl-C or an error,
             the best model so far is saved as partial, and as ``out.partial`` if ``out`` holds a finished one.
         recipe: A recipe, as :func:`~torch_kgcr.training.make_recipe` takes it.
+        start: A model to train further, or its file or name, such as ``"ultra_4g"``. It must know the graph's names.
         tune: Whether to search the recipe's weights first, with :func:`~torch_kgcr.training.tune_recipe`.
         trials: The training runs of that search.
         seed: The random seed.
@@ -44,11 +60,21 @@ def train(
         The model, and a summary of its ``val`` and ``test`` metrics, those ``without_mirrors``, and its ``recipe``.
     """
     clock, kg, path = Clock(), graph_of(graph), None if out is None else Path(out)
-    chosen = training.make_recipe(recipe, kg, **settings)
+    if start is not None:
+        if tune or {"architecture", "hidden_channels"} & settings.keys():
+            raise InputError(
+                "--from goes on with a model as it is, so it takes no --architecture, --hidden-channels or --tune"
+            )
+        start, kg = model_of(start, kg)
+        if isinstance(start, Fusion):
+            start, settings = start.model, {"fusion": True} | settings
+        chosen = recipe_of(start, recipe, kg, settings)
+    else:
+        chosen = training.make_recipe(recipe, kg, **settings)
     with model_file(path):
         if tune:
             chosen = training.tune_recipe(kg, chosen, trials, seed=seed, progress=progress and leads())
-        with trained(kg, chosen, seed, path, progress) as model:
+        with trained(kg, chosen, seed, path, progress, start) as model:
             pass
     metrics = measured(model, kg, progress)
     summary = link_summary(metrics) | {"recipe": model.record.recipe.settings()}
@@ -73,13 +99,17 @@ def _finished(path: Path) -> bool:
 
 
 @contextmanager
-def trained(kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path | None, progress: bool) -> Iterator[Any]:
+def trained(
+    kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path | None, progress: bool, start: Any = None
+) -> Iterator[Any]:
     """Yields a trained and calibrated model, and saves it as the block leaves it. If that fails, as partial."""
     checkpoint, aside = (path and path.with_name(path.name + end) for end in (".checkpoint", ".partial"))
-    model, whole = training.train(kg, recipe, seed=seed, checkpoint=checkpoint, progress=progress), False
+    stages = training_stages(kg, recipe, start, seed, checkpoint, progress, {})
+    model, whole = next(stages), False
     try:
         if model.record.interrupted:
             raise KeyboardInterrupt
+        model = next(stages, model)
         training.calibrate(model, kg, seed)
         yield model
         whole = True
@@ -90,8 +120,8 @@ def trained(kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path |
             ours = target is path or (_replaceable(aside) and not _finished(aside))
             if ours:
                 save_model(model, target)
-                kind = "the best" if whole else "a partial model, the best"
-                log.info("Saved %s of %d epochs to %s", kind, len(model.record.history), target)
+                kind, epochs = "the best" if whole else "a partial model, the best", len(model.record.history)
+                log.info("Saved %s to %s", f"{kind} of {epochs} epochs" if epochs else "the rules", target)
             if whole:
                 checkpoint.unlink(missing_ok=True)
                 if aside.is_file() and holds(aside, "model") and not _finished(aside):
@@ -102,6 +132,9 @@ def measured(model: Predictor, kg: KnowledgeGraph, progress: bool) -> dict[str, 
     """A model's metrics on each held-out split."""
     most, metrics = links_to_rank(kg.num_nodes, 1e10), {}
     for split in ("val", "test"):
+        if split == "val" and fitted_links(model, kg, split):
+            log.info("The fusion was fitted on validation links, so they are not ranked.")
+            continue
         if kg.split(split).num_edges > most:
             log.info("Ranking a fixed sample of %s %s links.", f"{most:,}", split)
         if kg.split(split).num_edges:

@@ -49,7 +49,13 @@ def mine_rules(
     bodies, confidences = zip(*forward, *inverse, strict=True)
     model.paths.relation = torch.repeat_interleave(index.keys.new_tensor(list(map(len, bodies))))
     model.paths.bodies, model.confidence = torch.cat(bodies).to(index.device), torch.cat(confidences).to(index.device)
-    if constants and len(index.tails):
+    if constants:
+        count_constants(model, index)
+    return model.eval()
+
+
+def count_constants(model: Rules, index: TripleIndex) -> None:
+    """Replaces a model's rules with constants by those of a graph."""
+    if len(index.tails):
         model.constants, model.constant_confidence = constant_rules(index)
         model.counted_on = index.triples()[:, :: -(-len(index.tails) // 256)].clone()
-    return model.eval()

@@ -32,7 +32,10 @@ def relation_rules(
     place = length - 1 - torch.arange(max_length, device=index.device)
     backwards = index.invert(bodies.gather(1, place.clamp(min=0))).where(place >= 0, -1)
     found = []
-    for rel, heads, table in ((relation, pairs[:, 0], bodies), (relation + index.num_relations, pairs[:, 1], backwards)):
+    for rel, heads, table in (
+        (relation, pairs[:, 0], bodies),
+        (relation + index.num_relations, pairs[:, 1], backwards),
+    ):
         heads, table = some(heads.unique(), 2 * effort), table[codes(table, index).argsort()]
         if len(heads) > effort // 4:  # A first look, at few heads and few paths, spares counting most of the bad ones.
             true, predicted = counts(index, table, heads[: effort // 8], rel, MAX_PATHS // 8)
@@ -58,7 +61,9 @@ def counts(index: TripleIndex, bodies: Tensor, heads: Tensor, rel: int, limit: i
     totals = heads.new_zeros(2 * len(bodies))
     for rows in chunks(len(heads), min(64, fitting(index.num_nodes + 16 * len(bodies) * limit))):
         head = heads[rows]
-        cell, body, _ = reach(index, bodies, Walks.of(head, torch.zeros_like(head), torch.full_like(head, len(bodies))), limit)
+        cell, body, _ = reach(
+            index, bodies, Walks.of(head, torch.zeros_like(head), torch.full_like(head, len(bodies))), limit
+        )
         true = torch.zeros(len(head), index.num_nodes, dtype=torch.bool, device=index.device)
         true[index.lookup(head, torch.full_like(head, rel))] = True
         totals += torch.bincount(true.take(cell).long().add_(body, alpha=2), minlength=len(totals))
@@ -68,7 +73,9 @@ def counts(index: TripleIndex, bodies: Tensor, heads: Tensor, rel: int, limit: i
 def _affordable(confidence: Tensor, cost: Tensor, most: int) -> Tensor:
     """A mask of the most confident rules, as far as their predictions fit the allowance."""
     order = confidence.argsort(descending=True, stable=True)[:most]
-    return torch.zeros_like(confidence, dtype=torch.bool).index_fill_(0, order[cost[order].cumsum(0) <= _PREDICTIONS], True)
+    return torch.zeros_like(confidence, dtype=torch.bool).index_fill_(
+        0, order[cost[order].cumsum(0) <= _PREDICTIONS], True
+    )
 
 
 def _candidates(index: TripleIndex, pairs: Tensor, relation: int, max_length: int) -> Tensor:

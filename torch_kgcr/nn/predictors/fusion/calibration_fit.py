@@ -15,8 +15,8 @@ from torch_kgcr.graph.sparse import find
 from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
-from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.predictors.fusion.calibration import PAIR_FEATURES, PRIOR, ROW_FEATURES, Calibration, GraphStatistics
+from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 
 _TAILS = 16  # Of each row, this many of the best tails are taken, and this many random ones.
 _FEW_LINKS = 1500  # With far fewer, counts hardly change the order of the scores.
@@ -100,7 +100,9 @@ def fitted_weights(samples: list[Sample], num_relations: int, joined: bool = Tru
     return plain, _newton(sample, size, pull, shrinkage)
 
 
-def sample_rows(observed: TripleIndex, held_out: TripleIndex, most: int, others: float, generator: torch.Generator) -> Rows:
+def sample_rows(
+    observed: TripleIndex, held_out: TripleIndex, most: int, others: float, generator: torch.Generator
+) -> Rows:
     """At most ``most`` rows with a held-out link and, as a beam meets those too, ``others`` times that many each of
     rows with observed links only and of empty rows."""
     device, total = observed.device, observed.num_nodes * 2 * observed.num_relations
@@ -114,10 +116,12 @@ def sample_rows(observed: TripleIndex, held_out: TripleIndex, most: int, others:
         keys[torch.randperm(len(keys), generator=generator, device="cpu")[:limit].to(device)]
         for keys, _, limit in groups
     ]
-    stands_for = torch.cat([
-        torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
-        for keys, group in zip(drawn, groups, strict=True)
-    ])
+    stands_for = torch.cat(
+        [
+            torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
+            for keys, group in zip(drawn, groups, strict=True)
+        ]
+    )
     head, rel = observed.split_key(torch.cat(drawn))
     order = rel.argsort(stable=True)
     return Rows(head[order], rel[order], stands_for[order] / stands_for[0])
@@ -157,7 +161,9 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
             column[filled : filled + len(row)] = values
         filled += len(row)
     sample = Sample(*(column[:filled] for column in sample))
-    return sample._replace(weight=sample.weight.where(sample.label > 0, sample.weight * odds_against(observed, held_out)))
+    return sample._replace(
+        weight=sample.weight.where(sample.label > 0, sample.weight * odds_against(observed, held_out))
+    )
 
 
 def _newton(sample: Sample, num_rows: int, pull: Tensor, shrinkage: float) -> Tensor:
@@ -167,7 +173,10 @@ def _newton(sample: Sample, num_rows: int, pull: Tensor, shrinkage: float) -> Te
     of_shared, of_own = pull.double().diag(), stiff.double().diag()
 
     def objective(shared: Tensor, own: Tensor) -> float:
-        return sample.loss(shared + own) + float((pull * (shared - prior).square()).sum() + (stiff * own.square()).sum()) / 2
+        return (
+            sample.loss(shared + own)
+            + float((pull * (shared - prior).square()).sum() + (stiff * own.square()).sum()) / 2
+        )
 
     shared, own = prior, prior.new_zeros(num_rows, len(prior))
     value = objective(shared, own)
@@ -183,7 +192,9 @@ def _newton(sample: Sample, num_rows: int, pull: Tensor, shrinkage: float) -> Te
         # The Hessian is an arrow of small blocks: eliminate each relation's, and solve for the shared step.
         inverse = torch.linalg.inv(hessian + of_own)
         own_gradient = (gradient + stiff * own).double()[..., None]
-        reduced = (gradient.sum(0) + pull * (shared - prior)).double()[:, None] - (hessian @ inverse @ own_gradient).sum(0)
+        reduced = (gradient.sum(0) + pull * (shared - prior)).double()[:, None] - (
+            hessian @ inverse @ own_gradient
+        ).sum(0)
         shared_step = torch.linalg.solve(of_shared + (hessian @ inverse).sum(0) @ of_own, reduced)
         own_step = inverse @ (own_gradient - hessian @ shared_step)
         for length in (0.5**i for i in range(20)):

@@ -102,9 +102,11 @@ class Fusion(Module, Scorer):
     def bind(self, observed: Data) -> BoundFusion:
         """Returns the scorer that reads the links ``observed``."""
         check_sizes(self, sizes_of(observed)[0], None)
-        return self._bound(indexed(self, observed))
+        return self.bound(indexed(self, observed))
 
-    def _bound(self, index: TripleIndex) -> BoundFusion:
+    def bound(self, index: TripleIndex | None = None) -> BoundFusion:
+        """Returns the scorer that reads an ``index``, or else ``train``."""
+        index = self.observed if index is None else index
         if self._kept is None or torch.is_grad_enabled():
             return BoundFusion(self, index)
         for scorer in self._kept:
@@ -124,15 +126,15 @@ class Fusion(Module, Scorer):
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns the ``[B, num_nodes]`` log-odds for ``[B]`` ``head_index`` and ``rel_type``, given ``train``."""
-        return self._bound(self.observed).score_tails(head_index, rel_type)
+        return self.bound().score_tails(head_index, rel_type)
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns the same as probabilities, for ``head_index`` and ``rel_type``. An observed link has 0."""
-        return self._bound(self.observed).probabilities(head_index, rel_type)
+        return self.bound().probabilities(head_index, rel_type)
 
     def forward(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         """Returns the ``[B]`` log-odds of the triples of ``[B]`` ``head_index``, ``rel_type`` and ``tail_index``."""
-        scorer = self._bound(self.observed)
+        scorer = self.bound()
         parts = [
             scorer.score_tails(head_index[part], rel_type[part]).gather(1, tail_index[part, None])[:, 0]
             for part in chunks(len(head_index), fitting(16 * scorer.num_nodes))
@@ -141,7 +143,7 @@ class Fusion(Module, Scorer):
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """Returns the ``top`` rules that predict the link of ``head``, ``relation`` and ``tail``, with groundings."""
-        return self._bound(self.observed).reasons(head, relation, tail, top)
+        return self.bound().reasons(head, relation, tail, top)
 
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         return self._inner().factors(head_index, rel_type, tail_index)

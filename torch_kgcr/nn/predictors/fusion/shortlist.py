@@ -8,7 +8,6 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, offsets
 from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn.predictors.fusion.calibration import LinkFeatures
 from torch_kgcr.nn.predictors.protocol import Scorer

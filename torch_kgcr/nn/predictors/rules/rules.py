@@ -71,12 +71,17 @@ class Rules(Module):
     def __init__(self, num_relations: int, max_length: int = 3) -> None:
         super().__init__()
         require_positive(num_relations=num_relations, max_length=max_length)
-        self.num_relations, self.max_length, self.paths = num_relations, max_length, RuleTable(max_length)
+        self.num_relations, self.paths = num_relations, RuleTable(max_length)
         self.register_buffer("confidence", torch.empty(0))
         self.register_buffer("constants", torch.empty(4, 0, dtype=torch.int32))  # r, c, s and d, sorted.
         self.register_buffer("constant_confidence", torch.empty(0))
         self.register_buffer("counted_on", torch.empty(3, 0, dtype=torch.long))  # A sample of the links.
         self.register_load_state_dict_pre_hook(resize_on_load)
+
+    @property
+    def max_length(self) -> int:
+        """The most atoms in a body."""
+        return self.paths.bodies.shape[1]
 
     def bind(self, observed: Data) -> BoundRules:
         """Returns the scorer that grounds the rules in the links ``observed``."""
@@ -141,7 +146,9 @@ class BoundRules(BoundScorer):
     def _to_constants(self, head: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
         index = self.observed
         row, link, _ = branches(*index.links_of(head), torch.full_like(head, MAX_PATHS), head)
-        owner, rule = expand(*span_of(self.by_body, self._body_key(rel[row], index.relation_of(link), index.tails[link])))
+        owner, rule = expand(
+            *span_of(self.by_body, self._body_key(rel[row], index.relation_of(link), index.tails[link]))
+        )
         rule = self.body_order[rule]
         return row[owner] * self.num_nodes + self.model.constants[1, rule], rule
 
@@ -151,7 +158,9 @@ class BoundRules(BoundScorer):
         body, end = self.model.constants[2:, rule].long()
         start, count = index.span(end, index.invert(body))
         owner, link = expand(start, count)
-        return row.index_select(0, owner) * self.num_nodes + index.tails.index_select(0, link), rule.index_select(0, owner)
+        return row.index_select(0, owner) * self.num_nodes + index.tails.index_select(0, link), rule.index_select(
+            0, owner
+        )
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns the ``[B, num_nodes]`` log-odds of the noisy-or, for ``[B]`` ``head_index`` and ``rel_type``."""

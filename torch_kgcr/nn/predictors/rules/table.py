@@ -14,7 +14,9 @@ def resize_on_load(module: Module, state: dict[str, Tensor], prefix: str, *_: ob
     """A hook for ``load_state_dict``, where the number of rules is itself learned."""
     for name, old in (*module.named_buffers(recurse=False), *module.named_parameters(recurse=False)):
         if prefix + name in state and (shape := state[prefix + name].shape) != old.shape:
-            setattr(module, name, Parameter(old.new_empty(shape)) if isinstance(old, Parameter) else old.new_empty(shape))
+            setattr(
+                module, name, Parameter(old.new_empty(shape)) if isinstance(old, Parameter) else old.new_empty(shape)
+            )
 
 
 class RuleTable(Module):
@@ -51,7 +53,9 @@ class RuleTable(Module):
         """The heaviest rules of a relation."""
         return [self.rule(number, weight) for number in self._heaviest_first(relation, weight)[:top].tolist()]
 
-    def reasons(self, index: TripleIndex, head: int, relation: int, tail: int, weight: Tensor, top: int) -> list[Reason]:
+    def reasons(
+        self, index: TripleIndex, head: int, relation: int, tail: int, weight: Tensor, top: int
+    ) -> list[Reason]:
         """The heaviest rules that predict a link, each with its first grounding."""
         own = self._heaviest_first(relation, weight)
         row, entities = groundings(index, self.bodies[own], Walks.of(torch.full_like(own, head), own, own))

@@ -14,13 +14,14 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.sparse import expand, offsets, unrolled
 from torch_kgcr.memory import chunks
+from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
+from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
+from torch_kgcr.nn.predictors.fusion.fusion import Fusion
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch
 from torch_kgcr.nn.solvers.search.beam import Beam, tiles
-from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
-from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, UNDER_ONE, Hop
 
 ADAPTER = (
@@ -50,7 +51,7 @@ class CalibratedCQD(BeamSearch):
         P(t) = -\sum_{h \in \mathrm{beam}(v)} \log\big(1 - v(h) \, p(h, r, t)\big), \qquad
         O(t) = -\sum_{(h, r, t) \text{ observed}} \log\big(1 - w \, v(h)\big)
 
-    :math:`p` is the probability that a :class:`Calibration` gives an unobserved link, and :math:`w` is
+    :math:`p` is the probability that a :class:`Fusion` gives an unobserved link, and :math:`w` is
     ``observed_weight``. A hop is always a product: ``t_norm`` is for intersections and unions.
 
     An *adapter* has ten numbers :math:`a_1 \dots a_{10}` for each hop of one query type. With :math:`n(h)` the observed
@@ -66,7 +67,8 @@ class CalibratedCQD(BeamSearch):
     Args:
         beam: The entities of each variable whose rows are scored. Observed links are followed from all.
         observed_weight: What an observed link is worth. In a negated branch it is worth 1: it rules an answer out.
-        calibration: By default the one saved with the model. With neither, call :meth:`fit`.
+        calibration: For a model that is no fusion, a fusion's first stage. By default the one saved with the model.
+            With neither, call :meth:`fit`.
         adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
             on validation queries. They are in the ``state_dict``, as the calibration is.
     """
@@ -91,12 +93,12 @@ class CalibratedCQD(BeamSearch):
             raise InputError(f"observed_weight must be above 0 and at most 1, got {observed_weight}")
         self.beam, self.observed_weight = beam, observed_weight
         self.statistics = GraphStatistics(self.observed)
-        if calibration is None:
+        if calibration is None and not isinstance(model, Fusion):
             with self.observed.device:
                 calibration = Calibration(self.num_relations)
             if (record := record_of(model)) is not None and record.calibration:
                 calibration.load_state_dict(record.calibration)
-        self.calibration = calibration.to(self.observed.device)
+        self.calibration = calibration and calibration.to(self.observed.device)
         self.adapters = ParameterDict()
         self._set_adapters(adapters or {})
         self.register_load_state_dict_pre_hook(CalibratedCQD._expect_adapters)
@@ -110,6 +112,8 @@ class CalibratedCQD(BeamSearch):
     def _expect_adapters(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         """Which types have an adapter is itself fitted, so a state brings its own."""
         start = f"{prefix}adapters."
+        if self.calibration is None and f"{prefix}calibration.weight" in state:
+            self.calibration = Calibration(self.num_relations).to(self.observed.device)
         self._set_adapters({key.removeprefix(start): value for key, value in state.items() if key.startswith(start)})
 
     def bind(self, observed: Data) -> Self:
@@ -143,8 +147,11 @@ class CalibratedCQD(BeamSearch):
             rel_type: ``[B]`` relations, which may be inverses.
 
         Returns:
-            ``[B, num_nodes]``: the chance that each link is a held-out one. It is 0 for observed links.
+            ``[B, num_nodes]``: the chance that each link is a missing one. It is 0 for observed links.
         """
+        if self.calibration is None:
+            self.rows_scored += len(head_index)
+            return self.scorer.probabilities(head_index, rel_type)  # type: ignore[attr-defined]
         features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
         return self.calibration(features, head_index, rel_type)
 

@@ -12,10 +12,10 @@ from torch_kgcr.graph.sparse import offsets, unrolled
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
+from torch_kgcr.nn.row_cache import RowCache
 from torch_kgcr.nn.solvers.search.base import BeamSearch, raise_to, softmax_
 from torch_kgcr.nn.solvers.search.beam import Beam, Tile, tiles
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
-from torch_kgcr.nn.row_cache import RowCache
 
 CEILING = 0.9999
 
