@@ -100,7 +100,10 @@ def measured(*command):
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{command} failed")
-    return json.loads(output.splitlines()[-1]) | {"gigabytes": usage.ru_maxrss / 2**20}
+    return json.loads(output.splitlines()[-1]) | {
+        "gigabytes": usage.ru_maxrss / 2**20,
+        "cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60,
+    }
 
 
 def stamped(name, settings):

@@ -12,6 +12,7 @@ FORMAT_1_SETTINGS = {
     "max_facts": 64,
     "relation_facts": None,
     "lr": 0.2,
+    "hidden_channels": 200,
 }
 Content = tuple[dict[str, Tensor], dict[str, Any]]
 

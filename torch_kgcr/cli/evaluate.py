@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @command(
     options.model,
     click.option("--scores", type=options.PATH, metavar="FILE.npy", help="In its place: scores, one row a query."),
+    click.option("--links", is_flag=True, help="Measure link prediction instead, overall and by relation."),
     options.queries,
     options.sampling("balanced"),
     options.solver,
@@ -24,13 +25,24 @@ if TYPE_CHECKING:
     options.report,
     options.seed,
 )
-def evaluate(job: Job, **arguments: Any) -> None:
-    """Answer queries, and report MRR by hardness.
+def evaluate(job: Job, links: bool, **arguments: Any) -> None:
+    """Answer queries, and report MRR by hardness. With --links, measure link prediction.
 
     The queries are those of --queries, or of GRAPH if it has any, or else a sample.
+    A model without a table of entities can be evaluated on another GRAPH than it was trained on.
     """
     from torch_kgcr import workflows
 
+    if links:
+        options.refuse_beside("--links", set(arguments) - {"model", "split", "out", "seed"})
+        if "model" not in arguments:
+            raise click.UsageError("--links needs a --model")
+        split, out = arguments["split"], arguments.get("out")
+        result = workflows.evaluate_links(job.graph(), arguments["model"], split, out=out, progress=True)
+        report = result.report
+        tables = (f"By relation, on {split} links", report.relation_table()), ("Link prediction", report.link_table())
+        job.finish(result.summary, *tables, *report.findings())
+        return
     result = workflows.evaluate(job.graph(), progress=True, **arguments)
     ((name, results),) = result.report.solvers.items()
     job.finish(

@@ -17,17 +17,32 @@ if TYPE_CHECKING:
     click.option("--model", type=options.PATH, required=True, metavar="MODEL", help="A model from kgcr train."),
     click.option("--head", metavar="NAME", help="The head of the question (head, relation, ?)."),
     click.option("--relation", metavar="NAME", help="Its relation."),
+    click.option("--tail", metavar="NAME", help="Show the rules or paths behind the link to this tail instead."),
+    click.option("--rules", is_flag=True, help="List the model's best rules instead, for --relation or for each."),
     click.option("--inverse", is_flag=True, help="Ask (?, relation, head)."),
-    click.option("--top", type=options.POSITIVE, default=8, metavar="N", help="The entities to list (8)."),
+    click.option(
+        "--top", type=options.POSITIVE, default=8, metavar="N", help="The entities, reasons or rules to list (8)."
+    ),
     options.report,
 )
-def explain(job: Job, **arguments: Any) -> None:
-    """Show which entities a model reasons from.
+def explain(job: Job, rules: bool, **arguments: Any) -> None:
+    """Show which entities, rules or paths a model reasons from.
 
     With no --head and --relation, measure rationality and composition risk on a sample of the test links.
     """
+    import pandas as pd
+
     from torch_kgcr import workflows
 
+    if rules or "tail" in arguments:
+        key, unused = ("rules", {"head", "tail", "out"}) if rules else ("reasons", {"out"})
+        options.refuse_beside("--rules" if rules else "--tail", unused)
+        if not (rules or {"head", "relation"} <= arguments.keys()):
+            raise click.UsageError("--tail needs --head and --relation")
+        summary = getattr(workflows, key)(job.graph(split=False), **arguments).summary
+        table = pd.DataFrame(summary[key]).drop(columns="links", errors="ignore").dropna(axis=1, how="all")
+        job.finish(summary, (key.capitalize(), table) if len(table) else f"The model has no {key} for this.")
+        return
     result = workflows.explain(job.graph(), **arguments)
     if (one := result.report.composition) is not None:
         closer = " (weights are distances: lower is closer)" * (one.view == "distance")

@@ -1,6 +1,6 @@
 """Options that several commands have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,13 @@ def together(*decorators: Decorator) -> Decorator:
         return function
 
     return apply
+
+
+def refuse_beside(option: str, names: Iterable[str]) -> None:
+    """Refuses those of the options ``names`` that the user gave, since they do nothing beside ``option``."""
+    for name in sorted(names):
+        if click.get_current_context().get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not go with {option}")
 
 
 def _list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
@@ -69,16 +76,17 @@ running = together(
 training = together(
     click.option(
         "--architecture",
-        default="complex",
         metavar="NAME",
-        help="complex (default), distmult, cp, transe, rotate or cible.",
+        help="complex, distmult, cp, transe, rotate, cible, nbfnet, ultra, rules, neurallp or rnnlogic. "
+        "By default, complex in a fusion with rules and counts.",
     ),
+    click.option("--fusion/--no-fusion", default=None, help="Whether to fuse the model with rules and counts."),
     click.option(
         "--recipe",
         default="default",
         metavar="NAME",
         help="default, plain, n3, dura, compile-n or compile-d. The last four may name the graph whose "
-        "published weights they take, as in compile-n-kinship.",
+        "published weights they take, as in compile-n-kinship. authors: the published settings of a network.",
     ),
     click.option(
         "--epochs", type=POSITIVE, metavar="N", help="By default the recipe's, which goes by the graph's size."
@@ -87,7 +95,9 @@ training = together(
     click.option("--lr", type=click.FloatRange(0, min_open=True), metavar="RATE", help="By default the recipe's."),
     click.option("--hidden-channels", type=POSITIVE, metavar="N", help="The rank. By default the recipe's."),
 )
-model = click.option("--model", type=PATH, metavar="MODEL", help="A model from kgcr train.")
+model = click.option(
+    "--model", type=PATH, metavar="MODEL", help="A model from kgcr train, ultra_3g, ultra_4g or ULTRA's .pth file."
+)
 seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
 types = click.option("--types", callback=_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'.")
 report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")

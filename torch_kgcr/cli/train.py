@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @command(
     click.option("--out", type=options.PATH, required=True, metavar="MODEL", help="The model file to write."),
     options.training,
+    click.option("--from", "start", type=options.PATH, metavar="MODEL", help="Train this further, such as ultra_4g."),
     click.option(
         "--negatives", type=click.IntRange(min=0), metavar="N", help="Sampled negatives a step, or 0 for all tails."
     ),
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     options.seed,
 )
 def train(job: Job, **arguments: Any) -> None:
-    """Train a link predictor, calibrate it and save it.
+    """Train a link predictor and save it. By default it is a fusion of ComplEx, rules and counts.
 
     If it is killed, the same command resumes from MODEL.checkpoint. Ctrl-C saves the best model so far as a partial
     one, and as MODEL.partial if MODEL holds a finished one.

@@ -16,7 +16,7 @@ from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.io.links import read_links
 from torch_kgcr.io.tables import read_cells
 
-_GITHUB = "https://raw.githubusercontent.com"
+GITHUB = "https://raw.githubusercontent.com"
 
 
 def checksum(kg: KnowledgeGraph) -> str:
@@ -25,7 +25,9 @@ def checksum(kg: KnowledgeGraph) -> str:
     return hashlib.sha256("\n".join(sorted(frame["split"].str.cat(frame.iloc[:, :3], sep="\t"))).encode()).hexdigest()
 
 
-class _TextDataset(KnowledgeGraphDataset):
+class TextDataset(KnowledgeGraphDataset):
+    """Three files of links at one address, with a :func:`checksum`."""
+
     files = ["train.txt", "valid.txt", "test.txt"]
     sha256: str
 
@@ -54,27 +56,37 @@ class _TextDataset(KnowledgeGraphDataset):
         return kg
 
 
-class FB15k237(_TextDataset):
+class FB15k237(TextDataset):
     """FB15k-237 (`Toutanova and Chen 2015 <https://aclanthology.org/W15-4007>`_): 14,541 entities, 237 relations.
 
     See :class:`KnowledgeGraphDataset` for the arguments.
     """
 
-    url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/FB15k-237"
+    url = f"{GITHUB}/villmow/datasets_knowledge_embedding/master/FB15k-237"
     sha256 = "be0cfc83456019db8ac9876b464ce43f9b67704fa255c0f7d4743bb9c0eaae80"
 
 
-class WN18RR(_TextDataset):
+class WN18RR(TextDataset):
     """WN18RR (`Dettmers et al. 2018 <https://arxiv.org/abs/1707.01476>`_): 40,943 entities, 11 relations.
 
     See :class:`KnowledgeGraphDataset` for the arguments.
     """
 
-    url = f"{_GITHUB}/villmow/datasets_knowledge_embedding/master/WN18RR/original"
+    url = f"{GITHUB}/villmow/datasets_knowledge_embedding/master/WN18RR/original"
     sha256 = "f8b4d6ebe45b28dd0792ab4145473d3174d2076e1af7d92f06360585a16a5e90"
 
 
-class RNNLogic(_TextDataset):
+class CoDExS(TextDataset):
+    """CoDEx-S (`Safavi and Koutra 2020 <https://arxiv.org/abs/2009.07810>`_): 2,034 entities, 42 relations.
+
+    See :class:`KnowledgeGraphDataset` for the arguments.
+    """
+
+    url = f"{GITHUB}/tsafavi/codex/master/data/triples/codex-s"
+    sha256 = "08e2958e5d73b7e09227e34cbde97534809d6d7f99c45c77b3ffdf802112cb1b"
+
+
+class RNNLogic(TextDataset):
     """The splits of `Qu et al. (2021) <https://arxiv.org/abs/2010.04029>`_, with 30% of the links in train.
 
     See :class:`KnowledgeGraphDataset` for the other arguments.
@@ -91,12 +103,12 @@ class RNNLogic(_TextDataset):
     def __init__(self, root: str | Path, name: str, **options: Any) -> None:
         if name not in self.checksums:
             raise unknown("RNNLogic graph", name, self.checksums)
-        self.url = f"{_GITHUB}/DeepGraphLearning/RNNLogic/c890b025a14d6294d93222388a449fda8a851009/data/{name}"
+        self.url = f"{GITHUB}/DeepGraphLearning/RNNLogic/c890b025a14d6294d93222388a449fda8a851009/data/{name}"
         self.sha256 = self.checksums[name]
         super().__init__(Path(root, name), **options)
 
 
-class ICEWS18(_TextDataset):
+class ICEWS18(TextDataset):
     """ICEWS18 (Boschee et al. 2015; `Jin et al. 2020 <https://arxiv.org/abs/1904.05530>`_), without its times.
 
     It has 23,033 entities and 256 relations. See :class:`KnowledgeGraphDataset` for the other arguments.
@@ -106,7 +118,7 @@ class ICEWS18(_TextDataset):
     """
 
     url = "https://github.com/INK-USC/RE-Net/raw/master/data/ICEWS18"
-    files = [*_TextDataset.files, "entity2id.txt", "relation2id.txt"]
+    files = [*TextDataset.files, "entity2id.txt", "relation2id.txt"]
     sha256 = "c2a8affae8947c70a42216a85cfd3f20232006735fd1ba000332fac466b6c189"
 
     def __init__(self, root: str | Path, temporal: bool = False, **options: Any) -> None:

@@ -150,16 +150,11 @@ class FusionSettings:
 
     Attributes:
         fusion: Whether it does.
-        folds: How often a tenth of the training links is set aside to fit on. Each costs one more training.
         joined: Whether the fusion may ask if another link joins head and tail.
     """
 
     fusion: bool = False
-    folds: int = 1
     joined: bool = True
-
-    def __post_init__(self) -> None:
-        require_positive(folds=self.folds)
 
 
 _PARTS = {

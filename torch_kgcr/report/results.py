@@ -75,6 +75,11 @@ class Report:
             rows += [{"split": split, **metrics}, *([{"split": f"{split}, without mirrors", **rest}] if rest else [])]
         return pd.DataFrame(rows)
 
+    def relation_table(self) -> pd.DataFrame:
+        """Returns the link prediction metrics of each relation on the last split, the largest relation first."""
+        rows = getattr(list(self.link_metrics.values())[-1], "relations", ())
+        return pd.DataFrame(sorted(rows, key=lambda row: -row["links"]))
+
     def strata_table(self) -> pd.DataFrame:
         """Returns the MRR and matched MRR of every solver, with each stratum's share of any random queries."""
         frames = {name: results.to_frame() for name, results in self.solvers.items()}
@@ -113,7 +118,7 @@ class Report:
         """Returns every table that a reader would look at, by file name."""
         tables = {"graph": self.graph_table()}
         if self.link_metrics:
-            tables["link_prediction"] = self.link_table()
+            tables["link_prediction"], tables["relations"] = self.link_table(), self.relation_table()
         if self.record is not None and self.record.history:
             tables["training"] = pd.DataFrame(self.record.history)
         for name, audit in (("audit", self.audit), ("classic_audit", self.classic)):

@@ -11,8 +11,8 @@ SHARE = 0.1
 MOST_LINKS = 30_000
 
 
-def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[tuple[KnowledgeGraph, Tensor]]:
-    """Disjoint samples of the training links, each a tenth of them and at most about 30,000.
+def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
+    """Samples a tenth of the training links, and at most about 30,000.
 
     How a graph was split decides what a link between two entities says about another: after a random split it speaks
     for it, and in FB15k-237 it rules it out. So four ways are tried: single links; a link with its mirrors; all
@@ -20,7 +20,7 @@ def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[tuple[Knowledge
     validation links, in its relations and in whether the remaining links join its pairs.
 
     Returns:
-        For each fold that has any: the graph with them among its test links, and the ``[3, E]`` links.
+        The graph with the sample moved to its test links, and the ``[3, E]`` sample. Of a few links, it may be empty.
     """
     links, val = triples_of(kg.train), triples_of(kg.val)
     own = torch.arange(links.shape[1], device=kg.device)
@@ -44,12 +44,7 @@ def set_aside(kg: KnowledgeGraph, folds: int, seed: int) -> list[tuple[Knowledge
         return float(difference.abs().sum() + difference.sum(0).abs().sum()) if aside.any() else torch.inf
 
     wanted = profile(val[1], torch.isin(pair_keys(val, kg.num_nodes), pairs))
-    fold = (min(ways, key=distance) / share).long()
-    return [
-        (
-            kg.with_splits([links[:, ~aside], val, torch.cat([triples_of(kg.test), links[:, aside]], dim=1)]),
-            links[:, aside],
-        )
-        for aside in (fold == i for i in range(min(folds, int(1 / SHARE))))
-        if aside.any() and not aside.all()
-    ]
+    aside = min(ways, key=distance) < share
+    aside &= ~aside.all()
+    test = torch.cat([triples_of(kg.test), links[:, aside]], dim=1)
+    return kg.with_splits([links[:, ~aside], val, test]), links[:, aside]

@@ -1,7 +1,7 @@
 """Fitting a fusion on links that its predictor has not seen."""
 
 from collections.abc import Callable
-from functools import partial
+from copy import deepcopy
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_ranks, links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data
-from torch_kgcr.nn import Fusion, Predictor, Rules
+from torch_kgcr.nn import Fusion, Predictor
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.fusion.calibration_fit import (
     Rows,
@@ -27,8 +27,9 @@ from torch_kgcr.training.aside import set_aside
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
 from torch_kgcr.training.rules.mining import count_constants, mine_rules
+from torch_kgcr.training.rules.weights import learn_weights
 
-_TRUST = (0.0, 0.25, 0.5, 0.75, 1.0)
+_TRUST = (0.0, 0.3, 0.65, 1.0)
 
 
 def fit_fusion(
@@ -36,7 +37,6 @@ def fit_fusion(
     kg: KnowledgeGraph | Data,
     retrain: Callable[[KnowledgeGraph], Predictor] | None = None,
     *,
-    folds: int = 1,
     joined: bool = True,
     seed: int = 0,
     progress: bool = False,
@@ -54,7 +54,6 @@ def fit_fusion(
         fusion: The fusion, built on ``kg.train`` and on a trained predictor. It is changed in place.
         kg: The graph.
         retrain: A function that trains a new predictor on a graph, as the fusion's own was trained on ``kg``.
-        folds: With ``retrain``, how many tenths are set aside in turn, each with a stand-in of its own.
         joined: Whether the fusion may ask if another link joins head and tail.
         seed: The random seed.
         progress: Whether to show bars.
@@ -73,82 +72,62 @@ def fit_fusion(
     kg, progress = KnowledgeGraph.of(kg, fusion.num_relations), progress and distributed.rank() == 0
     if not torch.equal(fusion.observed.triples(), TripleIndex(kg.train).triples()):
         raise InputError("the fusion observes other links than the training links; build it on kg.train")
-    val = held_out_links(fusion.model, kg, "val")
-    val = val[:, torch.randperm(val.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu")]
-    mined = partial(mine_rules, max_length=fusion.max_length, seed=seed, progress=progress)
-    parts: list[tuple[Fusion, Tensor]] = []
-    fusion.fitted_on = val[:, :0]
+    val, generator = held_out_links(fusion.model, kg, "val"), torch.Generator().manual_seed(seed)
+    val = val[:, torch.randperm(val.shape[1], generator=generator, device="cpu")]
     if retrain is None:
-        fusion.fitted_on, val = val.tensor_split([3 * val.shape[1] // 4], dim=1)
-        fusion.rules = mined(kg.train)
-        parts += [(fusion, fusion.fitted_on)] * bool(fusion.fitted_on.numel())
+        part, stand_in, (unseen, val) = kg, fusion, val.tensor_split([3 * val.shape[1] // 4], dim=1)
     else:
-        for part, aside in set_aside(kg, folds, seed):
-            with seeded(seed, kg.device):
-                parts.append((stand_in := Fusion(retrain(part), part.train), aside))
-            stand_in.rules = mined(part.train)
-        # Path rules hardly change with a tenth more links, and they take most of the time.
-        fusion.rules = Rules(kg.num_relations).to(kg.device) if parts else mined(kg.train, constants=False)
-        fusion.rules.load_state_dict((parts[0][0] if parts else fusion).rules.state_dict())
+        part, unseen = set_aside(kg, seed)
+        with seeded(seed, kg.device):
+            stand_in = Fusion(retrain(part), part.train)
+    fusion.fitted_on = (unseen if retrain is None else unseen[:, :0]).clone()
+    stand_in.rules = mine_rules(part.train, fusion.max_length, seed=seed, progress=progress)
+    learn_weights(stand_in.rules, stand_in.observed, seed)
+    if stand_in is not fusion:  # Path rules hardly change with a tenth more links, and they take most of the time.
+        fusion.rules = deepcopy(stand_in.rules)
         count_constants(fusion.rules, fusion.observed)
-    if parts:
-        _fit(fusion, parts, kg, val, joined, seed, progress)
+    if unseen.numel() == 0:
+        return fusion.eval()
+
+    with evaluating(stand_in):
+        scorer, answers = stand_in.bound(), _indexed(unseen, kg)
+        sample = sample_links(scorer.scorer, scorer.observed, answers, seed)
+        plain, full = fitted_weights(sample, kg.num_relations, joined)
+        stand_in.calibration.weight[:] = fusion.calibration.weight[:] = full
+        rows = sample_rows(scorer.observed, answers, min(40_000, 2 * links_to_rank(kg.num_nodes, 5e9)), 0.1, generator)
+        rows = rows._replace(weight=rows.weight * odds_against(scorer.observed, answers))
+        lists = shortlists(scorer, rows, answers, progress)
+    del part, stand_in, scorer, sample
+
+    val, known = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))], TripleIndex(kg.full)
+    with evaluating(fusion):
+        head, rel = known.split_key((answers := _indexed(val, kg)).keys)
+        rel, order = rel.sort(stable=True)
+        rows = Rows(head[order], rel, torch.ones_like(rel).float())
+        choosing = shortlists(fusion.bound(), rows, answers, progress, known)
+    fusion.reranker = _reranker(lists, choosing, kg.num_relations, joined, seed, progress)
+    _choose_trust(fusion, plain, full, known, val)
     return fusion.eval()
 
 
-def _fit(
-    fusion: Fusion,
-    parts: list[tuple[Fusion, Tensor]],
-    kg: KnowledgeGraph,
-    val: Tensor,
-    joined: bool,
-    seed: int,
-    progress: bool,
-) -> None:
-    """Fits on each stand-in's links, and chooses by ``val``."""
-    known, generator = TripleIndex(kg.full), torch.Generator().manual_seed(seed)
+def _indexed(links: Tensor, kg: KnowledgeGraph) -> TripleIndex:
+    return TripleIndex(to_data(links, kg.num_nodes, kg.num_relations))
 
-    def indexed(links: Tensor) -> TripleIndex:
-        return TripleIndex(to_data(links, kg.num_nodes, kg.num_relations))
 
-    with evaluating(torch.nn.ModuleList([fusion, *(part for part, _ in parts)])):
-        bound = [(part.bound(), indexed(links)) for part, links in parts]
-        samples = [sample_links(scorer.scorer, scorer.observed, answers, seed) for scorer, answers in bound]
-        plain, full = fitted_weights(samples, kg.num_relations, joined)
-        for part in (fusion, *(part for part, _ in parts)):
-            part.calibration.weight.copy_(full)
-        most, lists = min(40_000, 2 * links_to_rank(kg.num_nodes, 5e9)), []
-        for scorer, answers in bound:
-            rows = sample_rows(scorer.observed, answers, most, 0.1, generator)
-            lists.append(
-                shortlists(
-                    scorer,
-                    rows._replace(weight=rows.weight * odds_against(scorer.observed, answers)),
-                    answers,
-                    progress,
-                )
-            )
-        train = lists[0] if len(lists) == 1 else Shortlists(*map(torch.cat, zip(*lists, strict=True)))
-        del bound, lists, samples, parts[:]
-        val = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))]
-        head, rel = known.split_key((answers := indexed(val)).keys)
-        order = rel.argsort(stable=True)
-        rows = Rows(head[order], rel[order], torch.ones_like(rel).float())
-        choosing = shortlists(fusion.bound(), rows, answers, progress, known)
+def _choose_trust(fusion: Fusion, plain: Tensor, full: Tensor, known: TripleIndex, val: Tensor) -> None:
+    """Moves from the calibration that keeps the predictor's order towards the full fusion, as far as that gains."""
 
-    fusion.reranker = _reranker(train, choosing, kg.num_relations, joined, seed, progress)
-
-    def reciprocal_ranks(trust: float) -> Tensor:
+    def trusting(trust: float) -> Fusion:
         fusion.trust.fill_(trust)
         fusion.calibration.weight.copy_(plain.lerp(full, trust))
-        return 1 / link_ranks(fusion, known, val, observed=kg.train)
+        return fusion
 
-    base, *others = map(reciprocal_ranks, _TRUST)
+    with evaluating(fusion):
+        base, *others = (1 / link_ranks(trusting(trust).bound(), known, val) for trust in _TRUST)
     gains = (torch.stack(others) - base).view(len(others), 2, -1).mean(1)
     # A gain that may be chance is no reason to leave the predictor's ranking.
-    sure = gains.mean(1) > gains.std(1).nan_to_num(1) / gains.shape[1] ** 0.5
-    fusion.trust.fill_(_TRUST[1 + int((gains.mean(1) * sure).argmax())] if sure.any() else 0)
-    fusion.calibration.weight.copy_(plain.lerp(full, fusion.trust))
+    sure = gains.mean(1) > 2 * gains.square().mean(1).sqrt() / gains.shape[1] ** 0.5
+    trusting(_TRUST[1 + int((gains.mean(1) * sure).argmax())] if sure.any() else 0)
 
 
 def _reranker(
@@ -161,7 +140,7 @@ def _reranker(
     used = features.new_tensor([joined or "join" not in name for name in FEATURES])
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(used / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=20, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
+    schedule = Schedule(epochs=15, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
     trainer = Trainer(RerankingTask(network, train, val), schedule, seed)
     trainer.run(progress=progress)
     trainer.best()

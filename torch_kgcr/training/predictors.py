@@ -94,11 +94,9 @@ def training_stages(
         recipe = begun if about(checkpoint)["run"] == run_identity(kg, begun, seed) else recipe
 
     # Where at most a hundredth of the links is set aside, the model does without those and is its own stand-in.
-    once = fusing.fusion and fusing.folds == 1 and kg.train.num_edges >= 100 * MOST_LINKS
+    once = fusing.fusion and kg.train.num_edges >= 100 * MOST_LINKS
     untrained = deepcopy(model) if fusing.fusion else None
-    trained = _trained(
-        set_aside(kg, 1, seed)[0][0] if once else kg, recipe, model, seed, optimizer, checkpoint, progress
-    )
+    trained = _trained(set_aside(kg, seed)[0] if once else kg, recipe, model, seed, optimizer, checkpoint, progress)
     record = trained.record
     recipe, record.recipe, record.links = (
         record.recipe,
@@ -108,23 +106,21 @@ def training_stages(
     yield trained
     if not fusing.fusion or record.interrupted:
         return
-    files: list[Path | None] = []
+    second = None if checkpoint is None else Path(f"{checkpoint}.2")
 
     def stand_in(part: KnowledgeGraph) -> Any:
-        files.append(None if checkpoint is None else Path(f"{checkpoint}.{len(files) + 1}"))
-        other = trained if once else _trained(part, recipe, deepcopy(untrained), seed, optimizer, files[-1], progress)
+        other = trained if once else _trained(part, recipe, untrained, seed, optimizer, second, progress)
         if other.record.interrupted:
             raise KeyboardInterrupt
         return other
 
     with seeded(seed, kg.device):
         fusion = Fusion(trained, kg.train, recipe.model.max_length)
-    fit_fusion(fusion, kg, stand_in, folds=fusing.folds, joined=fusing.joined, seed=seed, progress=progress)
+    fit_fusion(fusion, kg, stand_in, joined=fusing.joined, seed=seed, progress=progress)
     record.calibration = {"weight": fusion.calibration.weight.cpu().clone()}
-    record.inductive, fusion.record = fusion.inductive, record
-    for path in files if distributed.rank() == 0 else ():
-        if path is not None:
-            path.unlink(missing_ok=True)
+    record.inductive, fusion.record = fusion.inductive, record  # type: ignore[assignment]
+    if second is not None and distributed.rank() == 0:
+        second.unlink(missing_ok=True)
     yield fusion
 
 

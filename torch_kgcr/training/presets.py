@@ -83,9 +83,10 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
         if recipe not in ("default", "plain"):
             raise InputError(f"the recipe {recipe} needs a factorisation model; use default or plain")
         chosen = chosen.changed(hidden_channels=min(chosen.hidden_channels, 256), **_FOR_FACTORS)
-    if recipe == "default":
-        folds = 3 if 2 * kg.train.num_edges <= 100_000 and not _is_small(kg) else 1
-        chosen = chosen.changed(fusion="architecture" not in settings, folds=folds)
+    if recipe == "default" and "architecture" not in settings and settings.get("fusion", True):
+        chosen = chosen.changed(fusion=True)
+        if chosen.batches.negatives and chosen.model.hidden_channels == 200 and not (_is_small(kg) or _is_sparse(kg)):
+            chosen = chosen.changed(hidden_channels=500, epochs=max(11, chosen.schedule.epochs))
     return chosen.changed(**settings)
 
 

@@ -17,6 +17,7 @@ from torch_kgcr.progress import track
 from torch_kgcr.training.loop import Task
 
 _ROWS_PER_STEP = 64
+_HEAVIEST = 10  # An empty row stands for thousands, and at that weight its noise would drown the ranks.
 
 
 class Shortlists(NamedTuple):
@@ -46,7 +47,7 @@ def shortlists(
     size, width, new = len(rows.head), min(scorer.num_nodes, BY_SCORE + BY_RULES), rows.weight.new_empty
     features, label = new(size, width, len(FEATURES), dtype=torch.half), new(size, width, dtype=torch.bool)
     lists = Shortlists(rows.rel, rows.weight, features, new(size, width), label, new(size))
-    for part in track(chunks(size, scorer.rules.rows_at_once), "Gathering evidence", progress):
+    for part in track(chunks(size, scorer.rows_at_once), "Gathering evidence", progress):
         head, rel = rows.head[part], rows.rel[part]
         listed, logits = scorer.shortlisted(head, rel)
         true = torch.zeros_like(logits, dtype=torch.bool)
@@ -79,7 +80,7 @@ class RerankingTask(Task):
         false = logit.isfinite() & ~label
         logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
         rivals = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
-        against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None]
+        against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None].clamp(max=_HEAVIEST)
         loss = (F.softplus(rivals - logit) + 0.3 * F.softplus(-logit)) * label + 0.3 * against
         yield loss.sum() / (len(batch) * self.per_row)
 

@@ -7,8 +7,8 @@ from torch_kgcr.workflows.answers import Answer, Answers, ask
 from torch_kgcr.workflows.benchmarks import audit, generate
 from torch_kgcr.workflows.common import Result
 from torch_kgcr.workflows.comparing import compare
-from torch_kgcr.workflows.inspection import explain, info
-from torch_kgcr.workflows.solving import evaluate, run
+from torch_kgcr.workflows.inspection import explain, info, reasons, rules
+from torch_kgcr.workflows.solving import evaluate, evaluate_links, run
 from torch_kgcr.workflows.training import train
 
 __all__ = [
@@ -19,9 +19,12 @@ __all__ = [
     "audit",
     "compare",
     "evaluate",
+    "evaluate_links",
     "explain",
     "generate",
     "info",
+    "reasons",
+    "rules",
     "run",
     "train",
 ]

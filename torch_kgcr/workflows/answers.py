@@ -158,6 +158,8 @@ def _as_the_model_knows_it(kg: KnowledgeGraph, model: Predictor) -> KnowledgeGra
         for part in parts_of(model):
             check_numbering(part, kg)
         return kg
+    if record.inductive:
+        return record.align(kg)
     pairs = (record.entities, kg.entities), (record.relations, kg.relations)
     same = all(2 * len(set(old) & set(new)) > len(old) for old, new in pairs)
     return kg.renumber(record.entities, record.relations, drop=True) if same else record.align(kg)
@@ -167,7 +169,10 @@ def _solver(kg: KnowledgeGraph, model: Predictor, name: str | None, settings: di
     # What suits a benchmark's strata does not suit a question.
     if (name or default_solver(model)) == "calibrated" and not isinstance(model, Solver):
         settings = {"observed_weight": 1.0, "adapters": {}} | settings
-    return make_solver(name, model, kg.full, **settings)
+    solver = make_solver(name, model, kg.full, **settings)
+    if isinstance(solver, BeamSearch) and getattr(solver, "beam", None):  # One question has few rows.
+        solver.rerank_beams = True
+    return solver
 
 
 def _predict(kg: KnowledgeGraph, query: Query, settled: list[str], wanted: int, solver: Solver) -> list[Answer]:

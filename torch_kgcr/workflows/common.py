@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,9 @@ from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io import betae, load_model, read_graph, read_queries
 from torch_kgcr.io.files import unzipped
 from torch_kgcr.io.queries import holds_queries
-from torch_kgcr.nn import Predictor
+from torch_kgcr.nn import ULTRA, Fusion, Predictor, as_scorer
+from torch_kgcr.nn.binding import parts_of
+from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.symbolic import sample_queries
 
@@ -91,6 +93,32 @@ def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Predictor, KnowledgeGrap
     """A model as it is or from its file, and the graph under its ids."""
     loaded = load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
     return loaded, kg if (record := record_of(loaded)) is None else record.align(kg)
+
+
+@contextmanager
+def remembering(*models: object) -> Iterator[None]:
+    """Lets every fusion among some models, which must not change, remember its rows from one solver to the next."""
+    with ExitStack() as stack:
+        for part in (part for model in models for part in parts_of(model) if isinstance(part, Fusion)):
+            stack.enter_context(part.caching())
+        yield
+
+
+def has_embeddings(model: Predictor, kg: KnowledgeGraph) -> bool:
+    """Whether the composite view applies to a model."""
+    try:
+        with evaluating(model):
+            as_scorer(model, kg.train).translate(*kg.train.edge_index.new_zeros(2, 1))
+    except InputError:
+        return False
+    return True
+
+
+def pretraining_note(model: object) -> list[str]:
+    """The caveat that goes with ULTRA's published weights."""
+    graphs = "FB15k-237, WN18RR and CoDEx-M, and ultra_4g on NELL995 too"
+    note = f"ULTRA's weights were trained on {graphs}. On those, or on graphs cut from them, this is not zero-shot."
+    return [note] if isinstance(model, ULTRA) and record_of(model) is None else []
 
 
 def new_report(kg: KnowledgeGraph, **results: Any) -> "Report":

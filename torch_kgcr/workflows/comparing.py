@@ -82,7 +82,7 @@ def compare(
         raise InputError(f"a compared method cannot be called {name!r}, which is taken; rename its file")
 
     report = common.new_report(kg, published=theirs)
-    with common.reporting(out, report):
+    with common.reporting(out, report), common.remembering(*loaded.values()):
         listed = common.published(kg, queries, None, split)
         given = {name: read_scores(Path(s)) if isinstance(s, str | os.PathLike) else s for name, s in given.items()}
         if listed is None and not all(map(callable, given.values())):

@@ -5,11 +5,12 @@ from typing import Any
 
 from torch_kgcr import explain as composite
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import graph_health
+from torch_kgcr.graph import graph_health, to_data, triples_of
 from torch_kgcr.graph.knowledge_graph import SPLITS
 from torch_kgcr.graph.splits import TooFewLinks
-from torch_kgcr.nn import Solver
+from torch_kgcr.nn import Fusion, Solver, as_scorer
 from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.workflows.common import (
     Graph,
@@ -17,6 +18,7 @@ from torch_kgcr.workflows.common import (
     PathLike,
     Result,
     graph_of,
+    has_embeddings,
     log,
     model_of,
     new_report,
@@ -80,6 +82,10 @@ def explain(
     check_no_leak(model, kg, "test")
     report, summary = new_report(kg, record=record_of(model)), {}
     model = getattr(model, "model", model) if isinstance(model, Solver) else model
+    if hasattr(model, "bind") and not has_embeddings(model, kg) and hasattr(as_scorer(model, kg.train), "reasons"):
+        raise InputError(
+            "this model has no entity embeddings to compose; pass --head, --relation and --tail for its reasons"
+        )
     with reporting(out, report):
         if head is None or (out is not None and kg.test.num_edges):
             report.analysis = composite.analyze(model, kg)
@@ -88,3 +94,73 @@ def explain(
             report.composition = composite.explain(model, kg, head, relation, inverse=inverse, top=top)
             summary = asdict(report.composition)
     return Result(summary | partial_flag(model), report, model)
+
+
+def rules(graph: Graph, model: Model, relation: str | None = None, *, inverse: bool = False, top: int = 8) -> Result:
+    """Lists a model's best rules: ``kgcr explain --rules``.
+
+    Args:
+        graph: The graph, or its source.
+        model: A fusion, Rules, NeuralLP or RNNLogic, or its file.
+        relation: The relation that they predict. By default, each in turn.
+        inverse: Whether to list those that predict its heads.
+        top: The most rules of a relation.
+
+    Returns:
+        A summary whose ``rules`` each have a ``weight`` and the ``rule`` as text.
+    """
+    loaded, kg = model_of(model, graph_of(graph, split=False))
+    owner: Any = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    owner = owner.rules if isinstance(owner, Fusion) else owner
+    if not hasattr(owner, "rules"):
+        raise InputError(f"{type(owner).__name__} has no rules; a fusion has, and so have rules, neurallp and rnnlogic")
+    record = record_of(loaded)
+    names = kg if record is None else kg.renumber(record.entities, record.relations, drop=True)
+    chosen = range(kg.num_relations) if relation is None else [kg.relations.index(relation)]
+    found = [rule for rel in chosen for rule in owner.rules(rel + inverse * kg.num_relations, top)]
+    summary = {"rules": [{"weight": rule.weight, "rule": rule.text(names)} for rule in found]}
+    return Result(summary | partial_flag(loaded), new_report(kg), loaded)
+
+
+def reasons(
+    graph: Graph, model: Model, head: str, relation: str, tail: str, *, inverse: bool = False, top: int = 8
+) -> Result:
+    """Shows the rules or the paths that speak for a link, among all other links of a graph: ``kgcr explain --tail``.
+
+    Args:
+        graph: The graph, or its source.
+        model: A fusion, Rules, RNNLogic, NBFNet or ULTRA, or its file.
+        head: The link's head.
+        relation: Its relation.
+        tail: Its tail.
+        inverse: Whether the link is ``(tail, relation, head)``, as an answer to ``(?, relation, head)``.
+        top: The most reasons to give.
+
+    Returns:
+        A summary whose ``reasons`` each have a ``weight``, a ``rule`` if any, the ``grounding`` as text, and ``links``.
+    """
+    loaded, kg = model_of(model, graph_of(graph, split=False))
+    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    first, rel, last = kg.entities.index(head), kg.relations.index(relation), kg.entities.index(tail)
+    links = triples_of(kg.full)
+    others = (links.T != links.new_tensor([last, rel, first] if inverse else [first, rel, last])).any(1)
+    with evaluating(loaded):
+        scorer = as_scorer(loaded, to_data(links[:, others], kg.num_nodes, kg.num_relations))
+        if not hasattr(scorer, "reasons"):
+            raise InputError(
+                f"{type(loaded).__name__} gives no reasons; a fusion, rules, rnnlogic, nbfnet and ultra do"
+            )
+        found = scorer.reasons(first, rel + inverse * kg.num_relations, last, top)
+    rows = [
+        {
+            "weight": reason.weight,
+            "rule": reason.rule and reason.rule.text(kg),
+            "grounding": reason.text(kg),
+            "links": [
+                {"head": kg.entities[h], "relation": kg.relations[r], "tail": kg.entities[t]}
+                for h, r, t in reason.links
+            ],
+        }
+        for reason in found
+    ]
+    return Result({"reasons": rows} | partial_flag(loaded), new_report(kg), loaded)

@@ -1,17 +1,20 @@
 """Answering a benchmark's queries, and the whole experiment in one."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from torch_kgcr import explain
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import Comparison, evaluate_queries
+from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.evaluation.queries import Scores
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
+from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.models import read_record
 from torch_kgcr.io.scores import read_scores
-from torch_kgcr.nn import Predictor, make_solver
+from torch_kgcr.nn import Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.solvers.factory import default_solver
@@ -83,7 +86,7 @@ def evaluate(
     else:
         name = "scores"
     report = common.new_report(kg, record=record_of(loaded))
-    with common.reporting(out, report):
+    with common.reporting(out, report), common.remembering(loaded):
         chosen = common.published(kg, queries, types, split)
         if chosen is None and not callable(method):
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
@@ -96,6 +99,31 @@ def evaluate(
         common.note_stale(results)
         report.audit, report.solvers = results.audit, {name: results}
     return clock.result({"solver": name, "rows": results.rows()}, report, loaded)
+
+
+def evaluate_links(
+    graph: Graph, model: Model, split: str = "test", *, out: PathLike | None = None, progress: bool = False
+) -> Result:
+    """Measures link prediction, overall and by relation: ``kgcr evaluate --links``.
+
+    Args:
+        graph: The graph, or its source. For a model without a table of entities it may be another than the model's,
+            whose training links the model then reads.
+        model: A predictor, its file, or the name of pretrained weights.
+        split: The split of the table by relation.
+        out: A folder to write the report to.
+        progress: Whether to show bars.
+
+    Returns:
+        A summary of the ``val`` and ``test`` metrics, those ``without_mirrors``, and the rows of the ``relations``.
+    """
+    clock, (loaded, kg), split = Clock(), common.model_of(model, common.graph_of(graph)), split_name(split)
+    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    held_out_links(loaded, kg, split)
+    report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
+    with common.reporting(out, report):
+        report.link_metrics = metrics = measured(loaded, kg, progress, ("val", "test") if split == "test" else ("val",))
+    return clock.result(link_summary(metrics) | {"relations": list(metrics[split].relations)}, report, loaded)
 
 
 def run(
@@ -128,7 +156,7 @@ def run(
     """
     clock, kg, path = Clock(), common.graph_of(graph), None if out is None else Path(out, "model.safetensors")
     chosen, report = make_recipe(recipe, kg, **settings), common.new_report(kg)
-    with common.reporting(out, report), model_file(path):
+    with common.reporting(out, report), model_file(path), ExitStack() as stack:
         if path is not None and not overwrite:
             _check_same_graph(path, kg)
         test = common.sample(kg, types, pairs, seed=seed, progress=progress)
@@ -141,6 +169,7 @@ def run(
         summary["classic_audit"] = clock.lap(audit_summary(report.classic))
 
         with trained(kg, chosen, seed, path, progress) as model:
+            stack.enter_context(common.remembering(model))
             report.record, report.link_metrics = model.record, (metrics := measured(model, kg, progress))
             summary["link_prediction"] = clock.lap(link_summary(metrics))
             val = methods.tuning_queries(kg, test.types, max(1, pairs // 2), seed=seed, progress=progress)
@@ -157,7 +186,7 @@ def run(
                 found["classic_rows"] = report.classic_solvers[name].rows()
             summary["solvers"][name] = clock.lap(found)
         report.comparison = Comparison(report.solvers, seed=seed)
-        if out is not None:
+        if out is not None and common.has_embeddings(model, kg):
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
     return clock.result(summary, report, model)
 

@@ -1,6 +1,6 @@
 """Training, calibrating and saving a link predictor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -128,10 +128,12 @@ def trained(
                     aside.unlink()
 
 
-def measured(model: Predictor, kg: KnowledgeGraph, progress: bool) -> dict[str, LinkMetrics]:
+def measured(
+    model: Predictor, kg: KnowledgeGraph, progress: bool, splits: Sequence[str] = ("val", "test")
+) -> dict[str, LinkMetrics]:
     """A model's metrics on each held-out split."""
     most, metrics = links_to_rank(kg.num_nodes, 1e10), {}
-    for split in ("val", "test"):
+    for split in splits:
         if split == "val" and fitted_links(model, kg, split):
             log.info("The fusion was fitted on validation links, so they are not ranked.")
             continue

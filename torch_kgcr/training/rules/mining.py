@@ -49,6 +49,7 @@ def mine_rules(
     bodies, confidences = zip(*forward, *inverse, strict=True)
     model.paths.relation = torch.repeat_interleave(index.keys.new_tensor(list(map(len, bodies))))
     model.paths.bodies, model.confidence = torch.cat(bodies).to(index.device), torch.cat(confidences).to(index.device)
+    model.weight = torch.zeros_like(model.confidence)
     if constants:
         count_constants(model, index)
     return model.eval()

@@ -24,7 +24,7 @@ _SHRINKAGES = (1e5, 300.0, 30.0, 3.0)
 
 
 class Sample(NamedTuple):
-    """Unobserved links, mostly sorted by relation, and weighted to stand for all of them.
+    """Unobserved links, sorted by relation and weighted to stand for all of them.
 
     Attributes:
         features: ``[M, F]``.
@@ -79,17 +79,17 @@ def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.devi
     with evaluating(model), device:
         calibration = Calibration(num_relations)
         sample = sample_links(scorer_for(model, observed.data()), observed, held_out, seed)
-        calibration.weight.copy_(fitted_weights([sample], num_relations)[1])
+        calibration.weight.copy_(fitted_weights(sample, num_relations)[1])
     return calibration
 
 
-def fitted_weights(samples: list[Sample], num_relations: int, joined: bool = True) -> tuple[Tensor, Tensor]:
+def fitted_weights(sample: Sample, num_relations: int, joined: bool = True) -> tuple[Tensor, Tensor]:
     """The weights of a calibration that keeps the order of the scores, and those of one that may change it.
 
     The second is fitted on three quarters of the rows, which picks the shrinkage, and then again on all. What changes
     the order is pulled to zero the harder, the fewer links there are.
     """
-    sample, size = Sample(*map(torch.cat, zip(*samples, strict=True))), 2 * num_relations
+    size = 2 * num_relations
     reorders = torch.arange(len(PRIOR), device=sample.rel.device) > len(ROW_FEATURES)
     if not joined:
         sample.features[:, -len(PAIR_FEATURES)] = 0

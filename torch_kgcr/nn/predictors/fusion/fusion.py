@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, s
 from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
 from torch_kgcr.nn.predictors.fusion.reranker import Reranker
 from torch_kgcr.nn.predictors.fusion.shortlist import BY_RULES, BY_SCORE, Shortlist, shortlist
+from torch_kgcr.nn.predictors.fusion.vectors import Vectors
 from torch_kgcr.nn.predictors.protocol import BoundScorer, Factors, Predictor, Scorer, indexed
 from torch_kgcr.nn.predictors.reasons import Reason
 from torch_kgcr.nn.predictors.rules.rules import BoundRules, Rules
@@ -163,27 +165,30 @@ class BoundFusion(BoundScorer):
         reads = hasattr(model.model, "bind")
         self.scorer = scorer_for(model.model, observed.data()) if reads else as_scorer(model.model)
         self.statistics = GraphStatistics(observed)
-        self._rules: list[BoundRules] = []
         self._cache: RowCache | None = None
         self.view = self.scorer.view
         for name in ("factors", "translate", "prototype_scores"):
             setattr(self, name, getattr(self.scorer, name))
 
+    @cached_property
+    def _evidence(self) -> tuple[BoundRules, Vectors]:
+        """Many uses rerank nothing, so these are made late."""
+        return BoundRules(self.model.rules, self.observed), Vectors(self.scorer, self.observed)
+
     @property
-    def rules(self) -> BoundRules:
-        """The rules on this graph. Many uses need none, so they are indexed late."""
-        self._rules = self._rules or [BoundRules(self.model.rules, self.observed)]
-        return self._rules[0]
+    def rows_at_once(self) -> int:
+        return min(self._evidence[0].rows_at_once, fitting(48 * self.num_nodes))
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """See :meth:`Fusion.reasons`."""
-        return self.rules.reasons(head, relation, tail, top)
+        return self._evidence[0].reasons(head, relation, tail, top)
 
     def shortlisted(self, head: Tensor, rel: Tensor, scores: Tensor | None = None) -> tuple[Shortlist, Tensor]:
         """The shortlist of some rows, and the calibration's ``[B, N]`` logits. It takes over the raw ``scores``."""
         links = self.statistics.features(self._scores(head, rel) if scores is None else scores, head, rel)
         logits = self.model.calibration.logits(links._replace(scores=links.scores.clone()), head, rel)
-        return shortlist(self.scorer, self.observed, (head, rel), links, logits, self.rules.evidence(head, rel)), logits
+        rules, vectors = self._evidence
+        return shortlist(vectors, rules, head, rel, links, logits), logits
 
     def _scores(self, head: Tensor, rel: Tensor) -> Tensor:
         scores = self.scorer.score_tails(head, rel).float()
@@ -191,10 +196,10 @@ class BoundFusion(BoundScorer):
             raise InputError("the model gave a NaN score; its training may have diverged")
         return scores
 
-    def logits(self, head: Tensor, rel: Tensor) -> Tensor:
-        """``[B, N]`` log-odds, with minus infinity for observed links."""
+    def logits(self, head: Tensor, rel: Tensor, rerank: bool) -> Tensor:
+        """``[B, N]`` log-odds, with minus infinity for observed links. Without ``rerank``, the calibration's alone."""
         scores, spots, corrections = self._scores(head, rel), [], []
-        if self.model.trust > 0:
+        if rerank and self.model.trust > 0:
             todo = torch.arange(len(head), device=head.device)
             if (cache := self._row_cache()) is not None:
                 found, start, count = cache.lookup(self.observed.key(head, rel))
@@ -202,7 +207,7 @@ class BoundFusion(BoundScorer):
                 spots.append(todo[found][row] * self.num_nodes + cache.columns[entry])
                 corrections.append(cache.values[entry])
                 todo = todo[~found]
-            for rows in todo.split(self.rules.rows_at_once) if len(todo) else ():
+            for rows in todo.split(self.rows_at_once) if len(todo) else ():
                 listed, _ = self.shortlisted(head[rows], rel[rows], scores[rows])
                 spots.append((rows[:, None] * self.num_nodes + listed.tail).flatten())
                 corrections.append(self.model.trust * self.model.reranker(listed.features, rel[rows]).flatten())
@@ -221,10 +226,10 @@ class BoundFusion(BoundScorer):
             self._cache = RowCache(min(2 * cells, fitting(12 * 4)), self.observed.device)
         return None if torch.is_grad_enabled() else self._cache
 
-    def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+    def probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:
         """See :meth:`Fusion.probabilities`."""
-        return self.logits(head_index, rel_type).sigmoid_()
+        return self.logits(head_index, rel_type, rerank).sigmoid_()
 
-    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        logits, known = self.logits(head_index, rel_type), self.observed.lookup(head_index, rel_type)
+    def score_tails(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:
+        logits, known = self.logits(head_index, rel_type, rerank), self.observed.lookup(head_index, rel_type)
         return logits.index_put_(known, F.softplus(logits.detach().amax(1))[known[0]] + 1e-3)

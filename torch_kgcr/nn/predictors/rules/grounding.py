@@ -62,7 +62,7 @@ def reach(index: TripleIndex, bodies: Tensor, walks: Walks, limit: int = MAX_PAT
             return torch.from_numpy(kernel.reach(links, 2 * index.num_relations, table, limit, own, part.start))
 
         parts = in_threads(found_in, len(walks.head), 8)
-        cell, body, paths = (torch.cat(parts) if len(parts) > 1 else parts[0]).T
+        cell, body, paths = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         return cell, body, paths
     row, body = expand(walks.first, walks.count)
     parts = [row.new_empty(3, 0)]

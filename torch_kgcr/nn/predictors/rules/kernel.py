@@ -14,14 +14,14 @@ def reach(
     rows: tuple[ndarray, ndarray, ndarray, ndarray, ndarray],
     first_row: int,
 ) -> ndarray:
-    """Returns ``[M, 3]``: each cell that a rule reaches, the rule, and the number of its paths."""
+    """Returns ``[3, M]``: each cell that a rule reaches, the rule, and the number of its paths."""
     (first_rows, keys, starts, tails), (head, first, count, skip_rel, skip_tail) = index, rows
     nodes, depth = len(first_rows) - 1, bodies.shape[1]
     # The paths of each length. Rules are sorted, so one starts from the paths that it shares with the last.
     entity = np.empty((depth + 1, limit), np.int64)
     parent, room = np.empty_like(entity), np.empty_like(entity)
     size, last_at = np.ones(depth + 1, np.int64), np.zeros(nodes, np.int64)
-    out, filled = np.empty((2**18 + limit, 3), np.int64), 0
+    out, filled = np.empty((3, 2**18 + limit), np.int64), 0
     for i in range(len(head)):
         entity[0, 0], room[0, 0] = head[i], limit
         for rule in range(first[i], first[i] + count[i]):
@@ -51,14 +51,14 @@ def reach(
                             made += 1
                 level += 1
                 size[level] = made
-            if filled + size[level] > len(out):
-                out = np.concatenate((out, np.empty_like(out)))
+            if filled + size[level] > out.shape[1]:
+                out = np.concatenate((out, np.empty_like(out)), axis=1)
             before = filled
             for path in range(size[level]):
                 tail = entity[level, path]
                 if last_at[tail] > before:
-                    out[last_at[tail] - 1, 2] += 1
+                    out[2, last_at[tail] - 1] += 1
                 else:
-                    out[filled, 0], out[filled, 1], out[filled, 2] = (first_row + i) * nodes + tail, rule, 1
+                    out[0, filled], out[1, filled], out[2, filled] = (first_row + i) * nodes + tail, rule, 1
                     last_at[tail] = filled = filled + 1
-    return out[:filled]
+    return out[:, :filled]

@@ -64,6 +64,7 @@ class Rules(Module):
 
     inductive = "entities"
     confidence: Tensor
+    weight: Tensor
     constants: Tensor
     constant_confidence: Tensor
     counted_on: Tensor
@@ -73,6 +74,7 @@ class Rules(Module):
         require_positive(num_relations=num_relations, max_length=max_length)
         self.num_relations, self.paths = num_relations, RuleTable(max_length)
         self.register_buffer("confidence", torch.empty(0))
+        self.register_buffer("weight", torch.empty(0))  # What a fusion has learned for each path rule.
         self.register_buffer("constants", torch.empty(4, 0, dtype=torch.int32))  # r, c, s and d, sorted.
         self.register_buffer("constant_confidence", torch.empty(0))
         self.register_buffer("counted_on", torch.empty(3, 0, dtype=torch.long))  # A sample of the links.
@@ -134,11 +136,14 @@ class BoundRules(BoundScorer):
     def rows_at_once(self) -> int:
         return min(128, fitting(_ROW_BYTES + 16 * self.num_nodes))
 
-    def evidence(self, head_index: Tensor, rel_type: Tensor) -> list[Evidence]:
-        """What fires in some rows: path rules, rules whose constant is the tail, and those whose constant is the head."""
+    def paths(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What :func:`reach` finds for the path rules of some rows."""
+        return reach(self.observed, self.model.paths.bodies, Walks.of(head_index, *self.model.paths.span(rel_type)))
+
+    def evidence(self, head_index: Tensor, rel_type: Tensor, paths: tuple[Tensor, ...]) -> list[Evidence]:
+        """What fires in some rows: their ``paths``, rules whose constant is the tail, and those where it is the head."""
         model = self.model
-        cell, rule, _ = reach(self.observed, model.paths.bodies, Walks.of(head_index, *model.paths.span(rel_type)))
-        found = [Evidence(cell.contiguous(), model.confidence[rule])]
+        found = [Evidence(paths[0], model.confidence.index_select(0, paths[1]))]
         for cell, rule in (self._to_constants(head_index, rel_type), self._from_constants(head_index, rel_type)):
             found.append(Evidence(cell, model.constant_confidence.index_select(0, rule)))
         return found
@@ -171,7 +176,7 @@ class BoundRules(BoundScorer):
         prior[torch.searchsorted(relations, index.invert(inverse[own])), tail[own]] = self.frequency[own]
         total = -(-prior).log1p()[row]  # -log(1 - p), in which a noisy-or is a sum.
         for rows in chunks(len(head_index), self.rows_at_once):
-            kinds = self.evidence(head_index[rows], rel_type[rows])
+            kinds = self.evidence(head_index[rows], rel_type[rows], self.paths(head_index[rows], rel_type[rows]))
             cell, confidence, place = Evidence(*map(torch.cat, zip(*kinds, strict=True))).ranked()
             total[rows].view(-1).index_add_(0, cell, -(-confidence).log1p() * (place < BEST_RULES))
         return total.expm1().log()

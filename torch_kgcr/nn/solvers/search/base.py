@@ -16,6 +16,7 @@ from torch_kgcr.graph.sparse import unrolled
 from torch_kgcr.memory import fitting, tile_rows
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
+from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam
@@ -40,6 +41,9 @@ class BeamSearch(Solver):
 
     Attributes:
         rows_scored: How many ``(head, relation)`` rows the model has scored so far.
+        rerank_beams: Whether a :class:`Fusion` runs its rules and its network on the rows of a beam, and not only on
+            those of anchors. That makes a row about ten times as slow, so by default it does only where the graph has
+            at most 200,000 rows, which it can remember.
     """
 
     buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
@@ -56,6 +60,7 @@ class BeamSearch(Solver):
         check_sizes(model, nodes, relations)
         super().__init__(nodes, relations, observed)
         self.model, self.t_norm, self.rows_scored = model, t_norm, 0
+        self.rerank_beams, self.at_anchors = 2 * nodes * relations <= 200_000, True
         self.observed.to(device_of(model, self.observed.device))
         self._highest = torch.zeros((), device="cpu")
         self._cached: list[Scorer] = []  # In a list, it is no child of this module.
@@ -85,7 +90,7 @@ class BeamSearch(Solver):
     def score_batch(self, batch: QueryBatch) -> Tensor:
         self._highest = torch.zeros((), device=self.observed.device)
         algebra = FuzzyAlgebra(self, batch)
-        values = algebra.dense(walk(batch.shape, algebra))
+        values, self.at_anchors = algebra.dense(walk(batch.shape, algebra)), True
         if self._highest.isnan():
             raise InputError("the model gave a NaN score; its training may have diverged")
         return values
@@ -115,14 +120,21 @@ class BeamSearch(Solver):
         targets = torch.tensor([int(answer) for answer in answers], dtype=torch.long, device=self.observed.device)
         check_ids(targets, self.num_nodes, "entity")
         with self.caching():
-            return best_groundings(FuzzyAlgebra(self, queries.batches[0]), targets)
+            groundings, self.at_anchors = best_groundings(FuzzyAlgebra(self, queries.batches[0]), targets), True
+        return groundings
 
     def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """``[B, num_nodes]``: the model's raw scores, in float32."""
         self.rows_scored += len(head_index)
-        scores = self.scorer.score_tails(head_index, rel_type).float()
+        options = {"rerank": self.reranks} if isinstance(scorer := self.scorer, BoundFusion) else {}
+        scores = scorer.score_tails(head_index, rel_type, **options).float()
         self._highest = scores.detach().amax().maximum(self._highest)  # A beam would drop a NaN unseen.
         return scores
+
+    @property
+    def reranks(self) -> bool:
+        """Whether a fusion reranks the rows of the hop at hand."""
+        return self.rerank_beams or self.at_anchors
 
     @property
     def tile_height(self) -> int:

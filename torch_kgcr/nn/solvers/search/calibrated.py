@@ -151,7 +151,7 @@ class CalibratedCQD(BeamSearch):
         """
         if self.calibration is None:
             self.rows_scored += len(head_index)
-            return self.scorer.probabilities(head_index, rel_type)  # type: ignore[attr-defined]
+            return self.scorer.probabilities(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
         features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
         return self.calibration(features, head_index, rel_type)
 

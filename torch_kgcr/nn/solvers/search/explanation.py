@@ -27,6 +27,7 @@ def best_groundings(algebra: FuzzyAlgebra, answers: Tensor) -> list[list[Link]]:
             return
         hop = algebra.hop(int(node.relation))
         rel, observed_truth = hop.rel_type[0], values.new_tensor(solver.observed_truth(hop))
+        solver.at_anchors = isinstance(source, Beam)
         truth = solver.link_truth(beam.entity, rel.expand_as(beam.entity), targets)
         best, row = algebra.t_norm(beam.value[:, None], truth).max(0)
         origin, score = beam.entity[row], truth.gather(0, row[None])[0]

@@ -30,6 +30,7 @@ class Search(Protocol):
     num_relations: int
     t_norm: str
     observed: TripleIndex
+    at_anchors: bool
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor: ...
     def negate(self, values: Tensor) -> Tensor: ...
@@ -70,6 +71,7 @@ class FuzzyAlgebra:
         return torch.ones(len(self.batch), self.solver.num_nodes, device=self.rel_type.device)
 
     def project(self, source: Tensor | Beam, column: int) -> Tensor | Beam:
+        self.solver.at_anchors = isinstance(source, Beam)
         return self.solver.project(source, self.hop(column))
 
     def intersect(self, left: Tensor | Beam, right: Tensor | Beam) -> Tensor | Beam:

@@ -99,7 +99,8 @@ class QTO(BeamSearch):
     def _rows(self, tile: Tile) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
         """The tile's rows in groups, cached ones first: a mask of the group, its rows' spans, and their entries."""
         cache = None if torch.is_grad_enabled() else self._cache
-        keys, absent = self.observed.key(tile.head, tile.rel), torch.ones_like(tile.head, dtype=torch.bool)
+        keys = 2 * self.observed.key(tile.head, tile.rel) + self.reranks
+        absent = torch.ones_like(tile.head, dtype=torch.bool)
         if cache is not None:
             found, start, count = cache.lookup(keys)
             absent = ~found

@@ -1,0 +1,87 @@
+"""What a factorisation knows about a link beyond its score."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.sparse import places
+from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.nn.predictors.protocol import Scorer
+from torch_kgcr.nn.predictors.rules.grounding import branches
+from torch_kgcr.nn.vectors import as_real
+
+OF_VECTORS = (
+    "inverse score",
+    "inverse logsumexp",
+    "inverse log-softmax",
+    "cosine to the head",
+    "mean cosine to observed tails",
+    "best cosine to observed tails",
+    "best cosine of the head to the tail's heads",
+)
+_NEIGHBORS, _RIVALS = 16, 256
+
+
+class Vectors:
+    """The entity vectors of a scorer on a graph. A scorer without factors has none, and its features are zero."""
+
+    def __init__(self, scorer: Scorer, index: TripleIndex) -> None:
+        self.scorer, self.index, self.table = scorer, index, None
+        every = torch.arange(index.num_nodes, device=index.device)
+        try:
+            self.table = as_real(scorer.factors(every, every[:1], every[:1])[0]).float()
+        except InputError:
+            return
+        self.length = self.table.norm(dim=1).clamp(min=1e-12)
+        # The heads with most links of each relation stand for all in the softmax of an inverse link.
+        head, rel = index.split_key(index.keys)
+        order = index.offsets.diff().argsort(descending=True, stable=True)
+        order = order[rel[order].argsort(stable=True)]
+        order = order[(place := places(rel[order])) < _RIVALS]
+        self.rivals = head.new_full((2 * index.num_relations, _RIVALS), -1)
+        self.rivals[rel[order], place[place < _RIVALS]] = head[order]
+
+    def features(self, head: Tensor, rel: Tensor, tail: Tensor) -> list[Tensor]:
+        """The ``[B, K]`` features ``OF_VECTORS`` of ``[B, K]`` tails."""
+        if (table := self.table) is None:
+            return [tail.new_zeros(())] * len(OF_VECTORS)
+        index = self.index
+        start, count = index.span(head, rel)
+        row, link, _ = branches(start, count, torch.full_like(count, _NEIGHBORS), head)
+        known = index.tails[link]
+        probes = table.new_zeros(len(head), 1 + _NEIGHBORS, table.shape[1])
+        probes[:, 0], probes[row, 1 + places(row)] = self._backwards(head, rel), table[known] / self.length[known, None]
+        parts = chunks(len(head), tile_rows(4 * tail.shape[1] * table.shape[1], tail.device.type))
+        products = torch.cat([F.embedding(tail[rows], table) @ probes[rows].transpose(1, 2) for rows in parts])
+        inverse, cosines = products[..., 0], products[..., 1:] / self.length[tail, None]
+
+        total = torch.zeros_like(inverse)
+        for relation in rel.unique().tolist():
+            rivals, rows = self.rivals[relation][self.rivals[relation] >= 0], rel == relation
+            if len(rivals):
+                tails, slot = tail[rows].unique(return_inverse=True)
+                scores = table.index_select(0, tails) @ self._backwards(rivals, torch.full_like(rivals, relation)).T
+                total[rows] = scores.logsumexp(1)[slot]
+
+        alike = (table[head] / self.length[head, None]) @ table.T / self.length
+        start, heads = index.span(tail.flatten(), index.invert(rel).repeat_interleave(tail.shape[1]))
+        spot, link, _ = branches(start, heads, torch.full_like(heads, 2 * _NEIGHBORS), tail.flatten())
+        nearest = alike[spot // tail.shape[1], index.tails[link]]
+        nearest = nearest.new_zeros(tail.numel()).scatter_reduce(0, spot, nearest, "amax").view_as(tail)
+        mean = cosines.sum(2) / count.clamp(1, _NEIGHBORS)[:, None]
+        return [
+            inverse,
+            total,
+            inverse - inverse.logaddexp(total),
+            alike.gather(1, tail),
+            mean,
+            cosines.amax(2),
+            nearest,
+        ]
+
+    def _backwards(self, head: Tensor, rel: Tensor) -> Tensor:
+        """Vectors whose product with an entity's is the score of the inverse link from that entity to the head."""
+        _, inverse, target = self.scorer.factors(head, self.index.invert(rel), head)
+        return as_real((inverse * target).conj()).float()

@@ -1,0 +1,64 @@
+"""Learning weights for path rules, under which those that say the same do not count twice."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import Module, Parameter, ParameterDict
+
+from torch_kgcr.graph.index import RelationIndex, TripleIndex
+from torch_kgcr.graph.sparse import expand
+from torch_kgcr.nn import Rules
+from torch_kgcr.nn.predictors.rules.grounding import Walks, reach
+from torch_kgcr.nn.recipe import Schedule
+from torch_kgcr.training.loop import Task, Trainer
+
+_ROWS, _CELLS = 100_000, 1.5e9  # The most rows to learn from, and the most scores.
+
+
+def learn_weights(rules: Rules, index: TripleIndex, seed: int) -> None:
+    """Sets ``rules.weight`` by one pass over rows of the links that the rules were counted on."""
+    if len(rules.confidence):
+        task = _WeightTask(rules, index)
+        Trainer(task, Schedule(epochs=1), seed, partial(torch.optim.Adagrad, lr=0.1, initial_accumulator_value=1)).run()
+        rules.weight = task.module.get_parameter("weight").detach() * task.long
+
+
+class _WeightTask(Task):
+    """Ranks a row's tails by the sum of weight × log(1 + paths), beside how often other heads have them.
+
+    A path to a tail never passes through that tail, so the link to be predicted is hidden from its own score. Rules of
+    one atom are left out: whether they hold for missing links depends on how the graph was split.
+    """
+
+    def __init__(self, rules: Rules, index: TripleIndex) -> None:
+        self.table, self.index, self.links = rules.paths, index, RelationIndex(index)
+        self.long, counts = (rules.paths.bodies >= 0).sum(1) > 1, rules.confidence.new_ones(2 * index.num_relations, 2)
+        self.module = ParameterDict({"weight": Parameter(torch.zeros_like(rules.confidence)), "counts": counts})
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        most, size = min(_ROWS, int(_CELLS / self.index.num_nodes)), max(4, min(64, 2**22 // self.index.num_nodes))
+        return torch.randperm(len(self.index.keys), device="cpu")[:most].to(self.index.device).split(size)
+
+    def losses(self, batch: Tensor) -> Iterator[Tensor]:
+        index, (head, rel) = self.index, self.index.split_key(self.index.keys[batch])
+        row, tail = index.lookup(head, rel)
+        owner, link = expand(*self.links.span(rel))
+        frequency = torch.bincount(
+            owner * index.num_nodes + self.links.tails[link], minlength=len(head) * index.num_nodes
+        )
+        frequency = frequency.view(len(head), -1).float()
+        frequency[row, tail] -= 1
+        slope, never = self.module.get_parameter("counts")[rel].split(1, dim=1)
+        cell, rule, paths = reach(index, self.table.bodies, Walks.of(head, *self.table.span(rel)))
+        votes = (self.module.get_parameter("weight") * self.long).index_select(0, rule) * paths.log1p()
+        scores = (
+            (slope * frequency.log1p() - never * (frequency == 0)).view(-1).index_add(0, cell, votes).view_as(frequency)
+        )
+        rivals = scores.index_put((row, tail), scores.new_tensor(-1e4)).logsumexp(1)
+        yield (F.softplus(rivals[row] - scores[row, tail]) / torch.bincount(row)[row].sqrt()).sum() * (64 / len(batch))
+
+    def validate(self, module: Module) -> float:
+        return 0.0  # There is one epoch.
