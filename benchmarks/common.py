@@ -148,4 +148,4 @@ def show(title, rows, digits=3):
 
 def predictor(name, kg):
     """The one small link predictor of a graph that all solvers share."""
-    return trained(f"{name}-predictor", kg, hidden_channels=100, epochs=8)
+    return trained(f"{name}-predictor", kg, architecture="complex", hidden_channels=100, epochs=8)

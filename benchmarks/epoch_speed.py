@@ -23,7 +23,7 @@ def timed_epoch(*arguments):
 
 Trainer.epoch = timed_epoch
 kg = kgcr.read_graph(sys.argv[1]).to(sys.argv[2])
-model = kgcr.train(kg, seed=int(sys.argv[3]))
+model = kgcr.train(kg, architecture="complex", seed=int(sys.argv[3]))
 mrr = {f"{split} MRR": kgcr.evaluate_links(model, kg, split)["mrr"] for split in ("val", "test")}
 print(json.dumps({"epochs": len(seconds), "seconds an epoch": sum(seconds) / len(seconds), **mrr}))
 """

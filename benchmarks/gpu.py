@@ -12,8 +12,8 @@ import torch
 from common import epoch_seconds, options, power_law, show, timed
 
 import torch_kgcr as kgcr
-from torch_kgcr.nn import ComplEx, make_solver
-from torch_kgcr.training import calibrate, make_recipe
+from torch_kgcr.nn import ULTRA, ComplEx, make_solver
+from torch_kgcr.training import make_recipe, mine_rules
 
 args = options(__doc__, needs_data=False, entities=20_000, minutes=9.0)
 deadline, on_gpu = time.monotonic() + 60 * args.minutes, args.device.startswith("cuda")
@@ -26,6 +26,7 @@ tests = subprocess.run([sys.executable, "-m", "pytest", "-q", *selection], cwd=P
 umls, kg = kgcr.read_graph("umls").to(args.device), kgcr.read_graph(power_law(args.entities)).to(args.device)
 torch.manual_seed(0)
 model = ComplEx(kg.num_nodes, kg.num_relations, 200, init_scale=0.1).to(args.device)
+rows_of_test = kg.test.edge_index[0, :64], kg.test.edge_type[:64]
 types, found = ["2p", "3p", "2i", "pi", "ip", "2in"], {}
 
 
@@ -35,14 +36,16 @@ def solve(name):
 
 
 STAGES = {
-    "training umls, 5 epochs": lambda: kgcr.train(umls, epochs=5),
-    "calibrating that": lambda: calibrate(found["training umls, 5 epochs"], umls),
+    "a fusion on umls, 5 epochs": lambda: kgcr.train(umls, epochs=5),
+    "an epoch of NBFNet on umls": lambda: kgcr.train(umls, architecture="nbfnet", epochs=1),
+    "counting rules": lambda: mine_rules(kg.train),
+    "64 rows of ULTRA": lambda: torch.no_grad()(ULTRA().to(args.device).bind(kg.train).score_tails)(*rows_of_test),
     "indexing": lambda: kgcr.TripleIndex(kg.full),
     "connected, 100 heads": lambda: kgcr.connected(kg.train, kg.train.edge_index[0, :1000:10]),
     "sampling": lambda: kgcr.sample_queries(kg, types, 500),
     "audit": lambda: kgcr.hardness(kgcr.QuerySet(found["sampling"].batches), kg.observed("test"), kg.test),
     "ranking the test links": lambda: kgcr.evaluate_links(model, kg),
-    "an epoch": lambda: epoch_seconds(kg, make_recipe("default", kg)),
+    "an epoch": lambda: epoch_seconds(kg, make_recipe("default", kg, fusion=False)),
     **{name: lambda name=name: solve(name) for name in ("cqd", "cqd-hybrid", "qto", "calibrated")},
 }
 rows = []

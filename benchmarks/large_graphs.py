@@ -13,7 +13,7 @@ args = options(__doc__, graphs=list(PAPER), size="hour")
 rows = []
 for name in args.graphs:
     recipe, settings = (f"compile-d-{name}", FULL) if args.size == "full" else ("default", HOUR[name])
-    _, result = trained(f"{name}-{args.size}", graph(args, name), recipe, **settings)
+    _, result = trained(f"{name}-{args.size}", graph(args, name), recipe, fusion=False, **settings)
     mrr = {f"{split} MRR": result[split]["mrr"] for split in ("val", "test")}
     rows.append(
         {"graph": name, **mrr, "paper": PAPER[name], "minutes": result["minutes"], "threads": result["threads"]}

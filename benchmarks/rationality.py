@@ -34,6 +34,7 @@ for name, (recipe, changes, paper) in MODELS.items():
         "tails_per_row": 16,
         "lr": 0.2,
         "warmup": 1,
+        "fusion": False,
     }
     model, result = trained(f"rationality-{name}", kg, recipe, **settings, **changes)
     analyses[name] = analyze(model, kg, max_links=250, neighbors=10)

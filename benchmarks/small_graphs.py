@@ -1,5 +1,6 @@
 """The CompilE paper's table on UMLS and Kinship, and CompilE against N3 and DURA given the same tuning."""
 
+from functools import partial
 from statistics import mean, stdev
 
 from common import graph, options, remembered, show, trained
@@ -22,7 +23,7 @@ METHODS = {
     )
 }
 
-args = options(__doc__, parts=["paper", "tuned"], trials=8, seeds=5)
+args = options(__doc__, parts=["paper", "kinship", "tuned"], trials=8, seeds=5)
 graphs = {name: graph(args, name) for name in PAPER}
 
 if "paper" in args.parts:
@@ -30,7 +31,10 @@ if "paper" in args.parts:
     for name, kg in graphs.items():
         for recipe, paper in PAPER[name].items():
             _, result = trained(
-                f"{name}-{recipe}", kg, recipe if recipe == "default" else f"{recipe}-{name.split('-')[0]}"
+                f"{name}-{recipe}",
+                kg,
+                recipe if recipe == "default" else f"{recipe}-{name.split('-')[0]}",
+                fusion=False,
             )
             rows.append(
                 {
@@ -44,6 +48,20 @@ if "paper" in args.parts:
             )
             print(rows[-1], flush=True)
     show("MRR, one seed", rows)
+
+if "kinship" in args.parts:
+    rows, kg = [], graphs["kinship-rnnlogic"]
+    for weight in (0.5, 1.0):
+
+        def mrrs(seed, weight=weight):
+            model = kgcr.train(kg, "compile-d-kinship", compile=weight, seed=seed)
+            return [kgcr.evaluate_links(model, kg, split)["mrr"] for split in ("val", "test")]
+
+        val, test = zip(
+            *(remembered(f"kinship-{weight}-{seed}", partial(mrrs, seed)) for seed in range(3)), strict=True
+        )
+        rows.append({"weight": weight, "val": mean(val), "test": mean(test), "deviation": stdev(test)})
+    show("compile-d on Kinship, by the weight of its one mode, 3 seeds", rows, digits=4)
 
 
 def tuned(kg, start):

@@ -48,7 +48,7 @@ def plain_rows():
 def matmul_rows():
     kg = graph(args, "fb15k-237")
     with torch.enable_grad():
-        model, _ = trained("fb15k-237-hour", kg, hidden_channels=500, epochs=2)
+        model, _ = trained("fb15k-237-hour", kg, architecture="complex", hidden_channels=500, epochs=2)
     per_row = matmul_seconds(model.node_emb.weight)
     rows = []
     for kind, count in (

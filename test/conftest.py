@@ -1,5 +1,9 @@
 import json
 import os
+import random
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -70,3 +74,42 @@ class Cli:
 @pytest.fixture(scope="session")
 def cli():
     return Cli()
+
+
+def family_links(prefix="p", size=120, seed=0):
+    """A forest by ``parent``, with ``grandparent`` and a random ``knows``."""
+    rng = random.Random(seed)
+    parent = {i: rng.randrange(max(0, i - 20), i) for i in range(1, size)}
+    links = [(i, "parent", up) for i, up in parent.items()]
+    links += [(i, "grandparent", parent[up]) for i, up in parent.items() if up]
+    links += [(i, "knows", rng.randrange(size)) for i in range(size // 2)]
+    return [(f"{prefix}{head}", rel, f"{prefix}{tail}") for head, rel, tail in links]
+
+
+@pytest.fixture(scope="session")
+def family():
+    return family_links()
+
+
+@pytest.fixture(scope="session")
+def other_family():
+    """Other people, whose relations are met in another order."""
+    return family_links("q", 90, seed=1)[::-1]
+
+
+@pytest.fixture
+def quick_rnnlogic(monkeypatch):
+    for name, value in {"ROUNDS": 1, "FIRST_STEPS": 15, "STEPS": 3, "RULES": 10, "FINAL_RULES": 10}.items():
+        monkeypatch.setattr(f"torch_kgcr.training.rules.rnnlogic.{name}", value)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A folder, and the local address that serves it."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        yield folder, f"http://127.0.0.1:{http.server_port}"
+        http.shutdown()

@@ -34,7 +34,7 @@ def symbolic(kg, model, folder):
 def trained(kg, model, folder):
     found = []
     for settings in (
-        {"negatives": 20, "warmup": 0, "alternatives": ()},
+        {"negatives": 20, "warmup": 0, "alternatives": (), "max_length": 1},
         {"architecture": "cible", "optimizer": "adam"},
     ):
         model = kgcr.train(kg, checkpoint=folder / "c", **QUICK | settings)
@@ -42,6 +42,16 @@ def trained(kg, model, folder):
         kgcr.save_model(model, folder / "m")
         found.append(kgcr.evaluate_links(kgcr.load_model(folder / "m", kg.device), kg, max_links=100))
         (folder / "c").unlink()
+    return found
+
+
+def others(kg, model, folder):
+    kg, found = kg.with_splits(triples_of(kg.split(split))[:, :150] for split in ("train", "val", "test")), []
+    for name in ("nbfnet", "ultra", "neurallp", "rules"):
+        model = kgcr.train(kg, architecture=name, num_layers=2, max_length=2, fusion=name == "rules", **QUICK)
+        kgcr.save_model(model, folder / "m")
+        found.append(kgcr.evaluate_links(model := kgcr.load_model(folder / "m", kg.device), kg, max_links=20))
+        found.append(name == "neurallp" or model.bind(kg.train).reasons(0, 0, 1))
     return found
 
 
@@ -70,9 +80,9 @@ def explained(kg, model, folder):
     ).summary()
 
 
-@pytest.mark.parametrize("path", [symbolic, trained, regularised, solved, explained])
+@pytest.mark.parametrize("path", [symbolic, trained, others, regularised, solved, explained])
 def test_no_tensor_is_made_on_the_default_device(path, umls, model_file, tmp_path, device):
-    if path in (trained, solved) and torch.__version__ < "2.13":
+    if path in (trained, others, solved) and torch.__version__ < "2.13":
         pytest.skip("an older torch's optimisers count their steps on the default device")
     kg, model = umls.to(device), kgcr.load_model(model_file, device)
     expected = path(kg, model, tmp_path)

@@ -1,27 +1,12 @@
 import gzip
 import hashlib
 import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from torch_kgcr import InputError, TripleIndex, read_graph, sample_queries, write_queries
-from torch_kgcr.datasets import ICEWS18, NELL995, WN18RR, FB15k237, PlusH, RNNLogic
+from torch_kgcr.datasets import ICEWS18, NELL995, WN18RR, CoDExS, FB15k237, GraIL, PlusH, RNNLogic
 from torch_kgcr.datasets.graphs import checksum
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """A folder, and the local address that serves it."""
-    folder = tmp_path / "served"
-    folder.mkdir()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        yield folder, f"http://127.0.0.1:{http.server_port}"
-        http.shutdown()
 
 
 def test_text_files_are_downloaded_once_and_checked(server, tmp_path, monkeypatch):
@@ -114,3 +99,14 @@ def test_a_failed_checksum_leaves_the_users_file(server, tmp_path):
         with pytest.raises(InputError, match="checksum"):
             kind(raw.parent, url=f"{url}/KG_data.zip" if kind is NELL995 else url)
         assert [(path.name, path.read_text()) for path in raw.iterdir()] == [(name, "a\tr\tb\n")]
+
+
+@pytest.mark.parametrize(
+    ("name", "entities"), [("codex-s", 2034), ("grail/fb237_v1", 1594), ("grail/wn18rr_v1_ind", 922)]
+)
+def test_codex_and_grail_download_with_their_checksums(name, entities, data, server, tmp_path):
+    folder, url = server
+    for split in ("train", "valid", "test"):
+        (folder / f"{split}.txt").write_bytes(gzip.decompress((data / name / f"{split}.txt.gz").read_bytes()))
+    dataset = CoDExS(tmp_path / "d", url=url) if name == "codex-s" else GraIL(tmp_path / "d", name[6:], url=url)
+    assert dataset.kg.num_nodes == entities

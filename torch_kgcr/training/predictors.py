@@ -197,7 +197,7 @@ def recipe_of(model: Module, recipe: str | Recipe, kg: KnowledgeGraph, settings:
 
 
 def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
-    """Fits the first stage of a fusion alone, for :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in the ``record``.
+    """Fits a fusion's first stage alone, for :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in the ``record``.
 
     A :class:`~torch_kgcr.nn.Fusion` is calibrated already, and ULTRA has no relations to keep a calibration for.
     Both stay as they are.

@@ -143,7 +143,7 @@ def reasons(
     loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
     first, rel, last = kg.entities.index(head), kg.relations.index(relation), kg.entities.index(tail)
     links = triples_of(kg.full)
-    others = (links.T != links.new_tensor([last, rel, first] if inverse else [first, rel, last])).any(1)
+    others = (links.new_tensor([last, rel, first] if inverse else [first, rel, last]) != links.T).any(1)
     with evaluating(loaded):
         scorer = as_scorer(loaded, to_data(links[:, others], kg.num_nodes, kg.num_relations))
         if not hasattr(scorer, "reasons"):

@@ -18,7 +18,6 @@ from torch_kgcr.training.predictors import recipe_of, training_stages
 from torch_kgcr.workflows.common import (
     Clock,
     Graph,
-    Model,
     PathLike,
     Result,
     graph_of,
@@ -35,7 +34,7 @@ def train(
     out: PathLike | None = None,
     recipe: str | training.Recipe = "default",
     *,
-    start: Model | None = None,
+    start: Any = None,
     tune: bool = False,
     trials: int = 12,
     seed: int = 0,

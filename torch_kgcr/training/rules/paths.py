@@ -20,7 +20,7 @@ def relation_rules(
 ) -> list[tuple[Tensor, Tensor]]:
     """The sorted bodies and the confidences of the rules of a relation, and then of its inverse."""
     generator = torch.Generator().manual_seed(hash((seed, relation)))
-    effort = max(256, 40_000 // index.num_relations)
+    effort = min(4000, max(256, 40_000 // index.num_relations))
 
     def some(values: Tensor, size: int) -> Tensor:
         return values[torch.randperm(len(values), generator=generator, device="cpu")[:size].to(index.device)]

@@ -20,6 +20,7 @@ from torch_kgcr.training.loop import Task, Trainer, seeded
 from torch_kgcr.training.rules.mining import mine_rules
 
 ROUNDS, RULES, FINAL_RULES = 5, 100, 200
+FIRST_STEPS, STEPS = 300, 50  # The generator's, on the mined rules and in each round.
 _ON_TARGET, _PRIOR_WEIGHT = 0.8, 1e-3
 
 
@@ -55,7 +56,7 @@ def learn_rules(model: RNNLogic, kg: KnowledgeGraph, recipe: Recipe, seed: int, 
     """Pretrains the generator on mined rules, runs the rounds of EM, and leaves the last rules in the model."""
     mined = mine_rules(kg.train, model.max_length, constants=False, seed=seed, progress=progress)
     with seeded(seed, kg.device):
-        _teach(model.generator, mined.paths, mined.confidence**2, 300, seed)
+        _teach(model.generator, mined.paths, mined.confidence**2, FIRST_STEPS, seed)
         for turn in track(range(ROUNDS + 1), "Learning rules", progress):
             prior = _draw(model, RULES if turn < ROUNDS else FINAL_RULES)
             task = _PlainTask(model.table, kg, recipe)
@@ -63,7 +64,11 @@ def learn_rules(model: RNNLogic, kg: KnowledgeGraph, recipe: Recipe, seed: int, 
             model.weight = task.ratings()
             if turn < ROUNDS:
                 _teach(
-                    model.generator, model.table, (model.weight + _PRIOR_WEIGHT * prior).clamp(min=0), 50, seed + turn
+                    model.generator,
+                    model.table,
+                    (model.weight + _PRIOR_WEIGHT * prior).clamp(min=0),
+                    STEPS,
+                    seed + turn,
                 )
     model.generator.requires_grad_(False)
 

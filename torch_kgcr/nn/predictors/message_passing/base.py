@@ -33,7 +33,7 @@ class Conditioned(NamedTuple):
     weights: list[Tensor]
     table: Tensor
     query: Tensor
-    mlp: Sequential
+    mlp: Any
 
 
 class PathScorer(BoundScorer):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -95,7 +96,7 @@ def propagate(
     return x, slot[:size] if wanted is None else slot[:size].gather(1, wanted)
 
 
-def read_out(mlp: torch.nn.Sequential, x: Tensor, slot: Tensor, query: Tensor) -> Tensor:
+def read_out(mlp: Sequence[Any], x: Tensor, slot: Tensor, query: Tensor) -> Tensor:
     """The logits ``mlp([x[slot[b, c]], query[b]])``, in the shape of ``slot``."""
     first, _, last = mlp
     of_state, of_query = first.weight.split(x.shape[1], dim=1)

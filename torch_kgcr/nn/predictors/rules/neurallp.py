@@ -48,7 +48,7 @@ class NeuralLP(Module):
         self.operators = Linear(hidden_channels, 2 * num_relations)
 
     def attention(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns, for ``[B]`` ``rel_type``, the ``[B, L, 2R]`` attention :math:`a` and the ``[B, L+1, L+1]`` :math:`b`."""
+        """Returns the attentions, ``[B, L, 2R]`` :math:`a` and ``[B, L+1, L+1]`` :math:`b`, of ``[B]`` ``rel_type``."""
         tokens = F.pad(rel_type[:, None].expand(-1, self.max_length), (0, 1), value=2 * self.num_relations)
         states, _ = self.lstm(self.query(tokens))
         products = states @ states.transpose(1, 2)

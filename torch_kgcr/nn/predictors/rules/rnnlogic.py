@@ -70,7 +70,7 @@ class RNNLogic(Module):
         return BoundRNNLogic(self, indexed(self, observed))
 
     def rules(self, relation: int, top: int = 10) -> list[Rule]:
-        """Returns the ``top`` rules of a ``relation``, by how much they raised its training answers over other tails."""
+        """Returns the ``top`` rules of a ``relation``, by how far they favoured its training answers."""
         return self.table.best(relation, self.weight, top)
 
     def embedded(self, numbers: Tensor) -> Tensor:
@@ -86,7 +86,8 @@ class BoundRNNLogic(BoundScorer):
     def score_tails(self, head_index: Tensor, rel_type: Tensor, without: Tensor | None = None) -> Tensor:
         """``[B, N]`` scores. With ``[B]`` tails as ``without``, each row's paths avoid its link to that tail."""
         model = self.model
-        walks = Walks(head_index, *model.table.span(rel_type), *hidden(rel_type, without))
+        walks = Walks.of(head_index, *model.table.span(rel_type))
+        walks = walks if without is None else walks._replace(skip_rel=rel_type, skip_tail=without)
         scores = model.bias + (0 if model.rotate is None else model.rotate.score_tails(head_index, rel_type))
         scores = scores.expand(len(head_index), -1).clone()
         for rows in chunks(len(head_index), min(64, fitting(2**24))):
@@ -116,8 +117,3 @@ class BoundRNNLogic(BoundScorer):
         """The ``top`` heaviest rules that predict a link, each with one grounding."""
         self.checked(head, relation, tail)
         return self.model.table.reasons(self.observed, head, relation, tail, self.model.weight, top)
-
-
-def hidden(rel_type: Tensor, tail_index: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The last two fields of :class:`Walks`, for rows that must not take the link to their tail, if they have one."""
-    return (torch.full_like(rel_type, -1), rel_type) if tail_index is None else (rel_type, tail_index)

@@ -57,7 +57,8 @@ class Rules(Module):
     Example:
         >>> from torch_kgcr import read_graph
         >>> from torch_kgcr.training import mine_rules
-        >>> kg = read_graph([(f"{i}", r, f"{i + n}") for i in range(9) for r, n in (("next", 1), ("skip", 2))], split=False)
+        >>> links = [(f"{i}", rel, f"{i + n}") for i in range(9) for rel, n in (("next", 1), ("skip", 2))]
+        >>> kg = read_graph(links, split=False)
         >>> mine_rules(kg.train, max_length=2).rules(kg.relations.index("skip"))[0].text(kg)
         'skip(X, Y) ← next(X, A), next(A, Y)'
     """
@@ -141,7 +142,7 @@ class BoundRules(BoundScorer):
         return reach(self.observed, self.model.paths.bodies, Walks.of(head_index, *self.model.paths.span(rel_type)))
 
     def evidence(self, head_index: Tensor, rel_type: Tensor, paths: tuple[Tensor, ...]) -> list[Evidence]:
-        """What fires in some rows: their ``paths``, rules whose constant is the tail, and those where it is the head."""
+        """What fires in some rows: their ``paths``, rules with the tail as constant, and those with the head."""
         model = self.model
         found = [Evidence(paths[0], model.confidence.index_select(0, paths[1]))]
         for cell, rule in (self._to_constants(head_index, rel_type), self._from_constants(head_index, rel_type)):

@@ -1,0 +1,174 @@
+import random
+
+import pytest
+import torch
+from oracles import TableModel, graph_of, links_of, random_links
+from torch_geometric.nn import kge
+
+from torch_kgcr import (
+    InputError,
+    KnowledgeGraph,
+    TripleIndex,
+    evaluate_links,
+    load_model,
+    memory_budget,
+    read_graph,
+    sample_queries,
+    save_model,
+    train,
+)
+from torch_kgcr.graph import triples_of
+from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, Fusion, make_solver
+from torch_kgcr.nn.predictors.fusion.vectors import OF_VECTORS, Vectors
+from torch_kgcr.training import Trainer, calibrate, fit_fusion, make_recipe
+from torch_kgcr.training.aside import set_aside
+
+QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 2, "fusion": True}
+HEAD, REL = torch.tensor([0, 5, 5, 17]), torch.tensor([1, 50, 3, 1])
+
+
+@pytest.fixture(scope="module")
+def fusion(umls):
+    return train(umls, "n3", **QUICK)
+
+
+def test_only_the_default_recipe_without_an_architecture_is_a_fusion(umls):
+    assert make_recipe("default", umls).fusion and make_recipe("n3", umls, fusion=True).fusion
+    others = [("n3", {}), ("default", {"architecture": "complex"}), ("default", {"fusion": False})]
+    assert not any(make_recipe(name, umls, **settings).fusion for name, settings in others)
+
+
+def test_a_fusion_holds_the_plain_model_and_beats_it(fusion, umls):
+    plain = train(umls, "n3", **QUICK | {"fusion": False})
+    assert torch.equal(fusion.node_emb.weight, plain.node_emb.weight)
+    assert N3(1)(fusion, HEAD, REL, HEAD) == N3(1)(plain, HEAD, REL, HEAD)
+    assert evaluate_links(fusion, umls)["mrr"] > evaluate_links(plain, umls)["mrr"] + 0.1
+
+
+def test_test_links_have_no_part_in_the_fit(fusion, umls):
+    """They only filter the ranks that choose the epoch and the trust."""
+    fewer = umls.with_splits([triples_of(umls.train), triples_of(umls.val), triples_of(umls.test)[:, :1]])
+    assert links_of(set_aside(fewer, 0)[0].train) == links_of(set_aside(umls, 0)[0].train)
+    assert fusion.fitted_on.numel() == 0
+
+
+def test_the_stand_in_never_sees_the_links_that_are_fitted_on(umls):
+    part, aside = set_aside(umls, 0)
+    aside = set(map(tuple, aside.T.tolist()))
+    assert set(links_of(part.train)) == set(links_of(umls.train)) - aside and 450 < len(aside) < 600
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_links_are_set_aside_as_the_validation_links_were_cut(joined):
+    pairs = {(h, t) for h, _, t in random_links(random.Random(0), 300, 1, 3000) if h < t}
+    links = [(h, r, t) for h, t in sorted(pairs) for r in (0, 1)]
+    held = set(links[::21]) if joined else {link for link in links if (link[0] + link[2]) % 10 == 0}
+    part, aside = set_aside(KnowledgeGraph(graph_of(set(links) - held, 300, 2), graph_of(held, 300, 2)), 0)
+    share = TripleIndex(part.train).contains(aside[0], 1 - aside[1], aside[2]).float().mean()
+    assert share > 0.7 if joined else share == 0
+
+
+@torch.no_grad()
+def test_the_probabilities_add_up_to_a_tenth_of_the_links(fusion, umls):
+    head, rel = torch.cartesian_prod(torch.arange(135), torch.arange(46)).T
+    assert fusion.probabilities(head, rel).sum() == pytest.approx(umls.train.num_edges / 9, rel=0.3)
+
+
+@torch.no_grad()
+def test_an_observed_link_scores_highest_and_has_no_probability(fusion):
+    head, rel = fusion.observed.split_key(fusion.observed.keys[::50])
+    known, scores = fusion.observed.lookup(head, rel), fusion.score_tails(head, rel)
+    assert torch.equal(scores[known], scores.amax(1)[known[0]]) and not fusion.probabilities(head, rel)[known].any()
+
+
+def test_scores_depend_on_neither_batch_budget_nor_cache_and_have_a_gradient(fusion, umls):
+    expected, scorer = fusion.score_tails(HEAD, REL), fusion.bind(umls.train)
+    assert torch.autograd.grad(expected.sum(), fusion.node_emb.weight)[0].abs().sum() > 0
+    with torch.no_grad(), memory_budget("1MB"):
+        for rows in ([2], [0, 2], [3, 1, 1, 0, 2]):
+            torch.testing.assert_close(scorer.score_tails(HEAD[rows], REL[rows]), expected[rows], atol=2e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_the_inverse_score_is_that_of_the_link_turned_around(umls):
+    model, tail = ComplEx(135, 46, 4, init_scale=1.0), torch.arange(135).expand(4, -1)
+    found = dict(zip(OF_VECTORS, Vectors(model, TripleIndex(umls.train)).features(HEAD, REL, tail), strict=True))
+    expected = model(tail, (REL[:, None] + 46) % 92, HEAD[:, None])
+    torch.testing.assert_close(found["inverse score"], expected, atol=1e-4, rtol=1e-4)
+    vectors = model.node_emb.weight
+    torch.testing.assert_close(found["cosine to the head"], torch.cosine_similarity(vectors[HEAD, None], vectors, 2))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "qto", "calibrated"])
+def test_every_solver_takes_a_fusion_and_is_saved_with_it(name, fusion, umls, tmp_path):
+    queries, solver = sample_queries(umls, ["2p", "2in"], 5), make_solver(name, fusion, umls.observed("test"))
+    save_model(solver, tmp_path / "s")
+    scores = solver(queries)
+    assert torch.equal(load_model(tmp_path / "s")(queries), scores) and 0 < scores.max() <= 1
+    solver.rerank_beams = False
+    changed, paths = (
+        (solver(queries) - scores).abs().amax(1) > 1e-4,
+        queries.batches[queries.types.index("2p")].position,
+    )
+    assert changed[paths].any() and changed.sum() == changed[paths].sum()  # 2in has anchors only.
+
+
+def test_pygs_model_is_fused_on_validation_links_and_then_not_measured_on_them(umls):
+    model = kge.DistMult(135, 46, 4)
+    fused = fit_fusion(Fusion(model, umls.train, max_length=1), umls)
+    assert evaluate_links(fused, umls)["mrr"] > 0.4 > evaluate_links(model, umls)["mrr"]
+    with pytest.raises(InputError, match="fitted on 489 of the val links"):
+        evaluate_links(fused, umls, "val")
+    with pytest.raises(InputError, match="the split has changed"):
+        evaluate_links(fused, KnowledgeGraph(umls.train, umls.test, umls.val))
+    with pytest.raises(InputError, match="build it on kg.train"):
+        fit_fusion(Fusion(model, umls.full), umls)
+
+
+@torch.no_grad()
+def drugs_and_proteins(val_links):
+    """Scores that know the types and nothing else. Few links make some counts look telling by chance."""
+    rng = random.Random(1)
+    links = sorted({(rng.randrange(100), 0, 100 + rng.randrange(100)) for _ in range(1000)})
+    links += [(200 + i % 100, 1, rng.randrange(100)) for i in range(1500)]
+    links = rng.sample(sorted(set(links)), len(set(links)))
+    kg = KnowledgeGraph(graph_of(links[val_links:], 300, 2), graph_of(links[:val_links], 300, 2))
+    model = TableModel(0.3 * torch.randn(300, 4, 300))
+    for rel, first in enumerate((100, 0, 0, 200)):
+        model.table[:, rel, first : first + 100] += 2
+    return kg, model
+
+
+@pytest.mark.parametrize("val_links", [4, 100])
+def test_with_few_links_no_protein_is_ranked_among_the_drugs(val_links):
+    kg, model = drugs_and_proteins(val_links)
+    fused, solver = fit_fusion(Fusion(model, kg.train, 2), kg), CalibratedCQD(model, kg.train).fit(kg)
+    for scorer in (fused, solver):
+        best = scorer.probabilities(torch.arange(100, 200), torch.full((100,), 2)).topk(50).indices
+        assert best.max() < 100
+
+
+def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(fusion, umls, tmp_path, monkeypatch):
+    epoch, epochs = Trainer.epoch, []
+
+    def counted(trainer, number):
+        epochs.append(number)
+        if len(epochs) == 4:
+            raise KeyboardInterrupt
+        return epoch(trainer, number)
+
+    monkeypatch.setattr(Trainer, "epoch", counted)
+    partial = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
+    assert isinstance(partial, ComplEx) and partial.record.interrupted
+    resumed = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
+    assert epochs[:5] == [0, 1, 0, 1, 1] and [path.name for path in tmp_path.iterdir()] == ["c"]
+    torch.testing.assert_close(resumed.state_dict(), fusion.state_dict(), atol=0, rtol=0)
+    calibrate(resumed, umls)
+    assert torch.equal(resumed.record.calibration["weight"], fusion.calibration.weight)
+
+
+def test_a_graph_with_too_few_links_to_set_aside_keeps_the_embeddings_order():
+    kg = read_graph({"train": [("a", "r", "b"), ("b", "r", "c")], "val": [("a", "r", "c")], "test": [("c", "r", "a")]})
+    model = train(kg, epochs=1, hidden_channels=2)
+    assert model.trust == 0 and evaluate_links(model, kg) == evaluate_links(model.model, kg)
