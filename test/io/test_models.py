@@ -122,7 +122,7 @@ def test_a_solver_is_saved_with_its_settings_links_and_all_that_it_fitted(name, 
 
 
 def test_a_run_on_a_large_graph_goes_on_with_the_batches_that_it_began_with(tmp_path):
-    kg, settings = read_graph(FORMAT_1 / "benchmark"), {"hidden_channels": 2, "alternatives": ()}
-    begun = train(kg, epochs=1, checkpoint=tmp_path / "c", **settings | FORMAT_1_SETTINGS)
+    kg, settings = read_graph(FORMAT_1 / "benchmark"), {"hidden_channels": 2, "alternatives": (), "max_length": 1}
+    begun = train(kg, epochs=1, checkpoint=tmp_path / "c", **FORMAT_1_SETTINGS | settings)
     resumed = train(kg, epochs=2, checkpoint=tmp_path / "c", **settings)
     assert resumed.record.history[0] == begun.record.history[0] and resumed.record.recipe.batch_size == 500

@@ -23,7 +23,7 @@ from torch_kgcr.nn.predictors.fusion.vectors import OF_VECTORS, Vectors
 from torch_kgcr.training import Trainer, calibrate, fit_fusion, make_recipe
 from torch_kgcr.training.aside import set_aside
 
-QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 2, "fusion": True}
+QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
 HEAD, REL = torch.tensor([0, 5, 5, 17]), torch.tensor([1, 50, 3, 1])
 
 
@@ -45,11 +45,13 @@ def test_a_fusion_holds_the_plain_model_and_beats_it(fusion, umls):
     assert evaluate_links(fusion, umls)["mrr"] > evaluate_links(plain, umls)["mrr"] + 0.1
 
 
-def test_test_links_have_no_part_in_the_fit(fusion, umls):
-    """They only filter the ranks that choose the epoch and the trust."""
-    fewer = umls.with_splits([triples_of(umls.train), triples_of(umls.val), triples_of(umls.test)[:, :1]])
-    assert links_of(set_aside(fewer, 0)[0].train) == links_of(set_aside(umls, 0)[0].train)
-    assert fusion.fitted_on.numel() == 0
+def test_a_fusion_that_was_never_shown_the_test_links_does_as_well_on_them(fusion, umls):
+    """They only filter the validation ranks that choose the epoch and the trust."""
+    blind = train(
+        umls.with_splits([triples_of(umls.train), triples_of(umls.val), triples_of(umls.test)[:, :0]]), "n3", **QUICK
+    )
+    assert evaluate_links(blind, umls)["mrr"] == pytest.approx(evaluate_links(fusion, umls)["mrr"], abs=0.02)
+    assert torch.equal(blind.rules.weight, fusion.rules.weight) and fusion.fitted_on.numel() == 0
 
 
 def test_the_stand_in_never_sees_the_links_that_are_fitted_on(umls):
@@ -81,10 +83,11 @@ def test_an_observed_link_scores_highest_and_has_no_probability(fusion):
     assert torch.equal(scores[known], scores.amax(1)[known[0]]) and not fusion.probabilities(head, rel)[known].any()
 
 
-def test_scores_depend_on_neither_batch_budget_nor_cache_and_have_a_gradient(fusion, umls):
+@pytest.mark.parametrize("budget", ["1MB", "1GB"])
+def test_scores_depend_on_neither_batch_budget_nor_cache_and_have_a_gradient(budget, fusion, umls):
     expected, scorer = fusion.score_tails(HEAD, REL), fusion.bind(umls.train)
     assert torch.autograd.grad(expected.sum(), fusion.node_emb.weight)[0].abs().sum() > 0
-    with torch.no_grad(), memory_budget("1MB"):
+    with torch.no_grad(), memory_budget(budget):
         for rows in ([2], [0, 2], [3, 1, 1, 0, 2]):
             torch.testing.assert_close(scorer.score_tails(HEAD[rows], REL[rows]), expected[rows], atol=2e-3, rtol=1e-3)
 

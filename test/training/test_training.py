@@ -92,7 +92,7 @@ def test_the_best_validation_epoch_is_returned(umls):
 
 
 def test_an_interrupted_run_keeps_its_best_and_resumes_to_the_same_result(umls, tmp_path, monkeypatch):
-    settings = QUICK | {"epochs": 4, "dropout": 0.1, "negatives": 20}
+    settings = QUICK | {"epochs": 4, "dropout": 0.1, "negatives": 20, "fusion": False}
     whole, epoch = train(umls, **settings), Trainer.epoch
 
     def interrupt(self, number):
@@ -178,7 +178,7 @@ def test_any_optimiser_learns_and_resumes_to_the_same_weights(optimizer, umls, t
 
 def test_training_leaves_the_random_state_alone(umls):
     before = torch.get_rng_state()
-    train(umls, **QUICK | {"epochs": 1})
+    train(umls, **QUICK | {"epochs": 1, "max_length": 1})
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -26,6 +26,7 @@ PAGE = "report.html"
 _LISTING = ".report-files"
 _STEMS = (
     "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
+    "|relations"
     r"|composition|composite_reasoning|risk|residual_ratio|tree_\d|report"
     "|overview|differences|comparison(_mrr|_matched_mrr)?"
 )

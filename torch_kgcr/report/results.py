@@ -118,7 +118,8 @@ class Report:
         """Returns every table that a reader would look at, by file name."""
         tables = {"graph": self.graph_table()}
         if self.link_metrics:
-            tables["link_prediction"], tables["relations"] = self.link_table(), self.relation_table()
+            tables["link_prediction"] = self.link_table()
+            tables |= {"relations": table} if len(table := self.relation_table()) else {}
         if self.record is not None and self.record.history:
             tables["training"] = pd.DataFrame(self.record.history)
         for name, audit in (("audit", self.audit), ("classic_audit", self.classic)):

@@ -81,7 +81,8 @@ def fit_fusion(
         with seeded(seed, kg.device):
             stand_in = Fusion(retrain(part), part.train)
     fusion.fitted_on = (unseen if retrain is None else unseen[:, :0]).clone()
-    stand_in.rules = mine_rules(part.train, fusion.max_length, seed=seed, progress=progress)
+    dense = 20 * kg.train.num_edges > kg.num_nodes**2  # Two hops then reach everyone, and a third adds only time.
+    stand_in.rules = mine_rules(part.train, fusion.max_length or (2 if dense else None), seed=seed, progress=progress)
     learn_weights(stand_in.rules, stand_in.observed, seed)
     if stand_in is not fusion:  # Path rules hardly change with a tenth more links, and they take most of the time.
         fusion.rules = deepcopy(stand_in.rules)

@@ -36,7 +36,7 @@ _PAPER = {
     ),
 }
 _METHODS = ("n3", "dura", "compile-n", "compile-d")
-RECIPES = ("default", "plain", *_METHODS, "authors")
+RECIPES = ("default", "plain", *_METHODS)
 PRESETS = {f"{method}-{graph}": (method, graph) for graph in _PAPER for method in _METHODS}
 _SMALL_FACTS = 30_000
 _FOR_FACTORS: dict[str, Any] = {"n3": 0, "dura": 0, "compile": 0, "relation_weight": 0, "alternatives": ()}
@@ -72,8 +72,8 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
     """:func:`make_recipe` for a model that has factors or has none."""
     if isinstance(recipe, Recipe):
         return recipe.changed(**settings)
-    if recipe not in (*RECIPES, *PRESETS):
-        raise unknown("recipe", recipe, [*RECIPES, *PRESETS])
+    if recipe not in (names := [*RECIPES, "authors", *PRESETS]):
+        raise unknown("recipe", recipe, names)
     if (network := network_recipe(settings.get("architecture"), kg, recipe)) is not None:
         return network.changed(**settings)
     if recipe == "authors":

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module, Parameter, ParameterDict
+from torch.optim import Adagrad
 
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
 from torch_kgcr.graph.sparse import expand
@@ -22,7 +23,9 @@ def learn_weights(rules: Rules, index: TripleIndex, seed: int) -> None:
     """Sets ``rules.weight`` by one pass over rows of the links that the rules were counted on."""
     if len(rules.confidence):
         task = _WeightTask(rules, index)
-        Trainer(task, Schedule(epochs=1), seed, partial(torch.optim.Adagrad, lr=0.1, initial_accumulator_value=1)).run()
+        with torch.device("cpu"):  # Adagrad counts its steps on the default device.
+            trainer = Trainer(task, Schedule(epochs=1), seed, partial(Adagrad, lr=0.1, initial_accumulator_value=1))
+        trainer.run()
         rules.weight = task.module.get_parameter("weight").detach() * task.long
 
 

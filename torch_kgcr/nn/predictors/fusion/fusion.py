@@ -48,7 +48,8 @@ class Fusion(Module, Scorer):
     Args:
         model: Anything that :func:`~torch_kgcr.as_scorer` takes.
         train: The links that it reads, until :meth:`bind` gives it others.
-        max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`.
+        max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`, or 2 where an
+            entity has links to a tenth of all.
 
     Attributes:
         model: The predictor.
@@ -158,14 +159,13 @@ class Fusion(Module, Scorer):
 
 
 class BoundFusion(BoundScorer):
-    """A :class:`Fusion` on one graph. Without a gradient, it remembers the corrections of the rows that it has seen."""
+    """A :class:`Fusion` on one graph. Without a gradient, it remembers the rows that it has reranked."""
 
     def __init__(self, model: Fusion, observed: TripleIndex) -> None:
         super().__init__(model, observed)
         reads = hasattr(model.model, "bind")
         self.scorer = scorer_for(model.model, observed.data()) if reads else as_scorer(model.model)
         self.statistics = GraphStatistics(observed)
-        self._cache: RowCache | None = None
         self.view = self.scorer.view
         for name in ("factors", "translate", "prototype_scores"):
             setattr(self, name, getattr(self.scorer, name))
@@ -198,33 +198,42 @@ class BoundFusion(BoundScorer):
 
     def logits(self, head: Tensor, rel: Tensor, rerank: bool) -> Tensor:
         """``[B, N]`` log-odds, with minus infinity for observed links. Without ``rerank``, the calibration's alone."""
+        if torch.is_grad_enabled() or not rerank:
+            return self._logits(head, rel, rerank, None)
+        if isinstance(memory := self._memory, RowCache):
+            return self._logits(head, rel, rerank, memory)
+        keys = self.observed.key(head, rel)
+        if (new := memory[keys, 0].isnan()).any():
+            memory[keys[new]] = self._logits(head[new], rel[new], rerank, None)
+        return memory[keys]
+
+    @cached_property
+    def _memory(self) -> RowCache | Tensor:
+        """Room for the corrections of rows or, on a tiny graph, for whole rows, which are NaN until they are known."""
+        rows = 2 * self.num_relations * self.num_nodes
+        if rows * self.num_nodes <= min(2**22, fitting(16)):
+            return self.model.trust.new_full((rows, self.num_nodes), torch.nan)
+        return RowCache(min(2 * rows * (BY_SCORE + BY_RULES), fitting(4 * 12)), self.observed.device)
+
+    def _logits(self, head: Tensor, rel: Tensor, rerank: bool, cache: RowCache | None) -> Tensor:
         scores, spots, corrections = self._scores(head, rel), [], []
-        if rerank and self.model.trust > 0:
-            todo = torch.arange(len(head), device=head.device)
-            if (cache := self._row_cache()) is not None:
-                found, start, count = cache.lookup(self.observed.key(head, rel))
-                row, entry = expand(start, count)
-                spots.append(todo[found][row] * self.num_nodes + cache.columns[entry])
-                corrections.append(cache.values[entry])
-                todo = todo[~found]
-            for rows in todo.split(self.rows_at_once) if len(todo) else ():
-                listed, _ = self.shortlisted(head[rows], rel[rows], scores[rows])
-                spots.append((rows[:, None] * self.num_nodes + listed.tail).flatten())
-                corrections.append(self.model.trust * self.model.reranker(listed.features, rel[rows]).flatten())
-            if cache is not None and len(todo):
-                count = torch.full_like(todo, min(self.num_nodes, BY_SCORE + BY_RULES))
-                keys = self.observed.key(head[todo], rel[todo])
-                cache.store(keys, count, torch.cat(spots[1:]) % self.num_nodes, torch.cat(corrections[1:]))
+        todo = torch.arange(len(head) if rerank and self.model.trust > 0 else 0, device=head.device)
+        if cache is not None and len(todo):
+            found, start, count = cache.lookup(self.observed.key(head, rel))
+            row, entry = expand(start, count)
+            spots, corrections = [todo[found][row] * self.num_nodes + cache.columns[entry]], [cache.values[entry]]
+            todo = todo[~found]
+        for rows in todo.split(self.rows_at_once) if len(todo) else ():
+            listed, _ = self.shortlisted(head[rows], rel[rows], scores[rows])
+            spots.append((rows[:, None] * self.num_nodes + listed.tail).flatten())
+            corrections.append(self.model.trust * self.model.reranker(listed.features, rel[rows]).flatten())
+        if cache is not None and len(todo):
+            keys, count = self.observed.key(head[todo], rel[todo]), torch.full_like(todo, listed.tail.shape[1])
+            cache.store(keys, count, torch.cat(spots[1:]) % self.num_nodes, torch.cat(corrections[1:]))
         logits = self.model.calibration.logits(self.statistics.features(scores, head, rel), head, rel)
         if spots:
             logits.view(-1).index_add_(0, torch.cat(spots), torch.cat(corrections))
         return logits
-
-    def _row_cache(self) -> RowCache | None:
-        if self._cache is None and not torch.is_grad_enabled():
-            cells = 2 * self.num_relations * self.num_nodes * (BY_SCORE + BY_RULES)
-            self._cache = RowCache(min(2 * cells, fitting(12 * 4)), self.observed.device)
-        return None if torch.is_grad_enabled() else self._cache
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:
         """See :meth:`Fusion.probabilities`."""
