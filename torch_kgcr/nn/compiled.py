@@ -1,5 +1,6 @@
 """Running compiled loops on the CPU. Each has a tensor version, which serves every other device and checks it."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -25,8 +26,10 @@ def arrays(*tensors: Tensor) -> list[Any]:
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:
     """``like.new_empty``. NumPy asks for huge pages, which are several times quicker to write for the first time."""
-    huge = like.is_cpu and like.dtype == torch.float32
-    return torch.from_numpy(np.empty(shape, np.float32)) if huge else like.new_empty(shape)
+    if not (like.is_cpu and like.dtype == torch.float32):
+        return like.new_empty(shape)
+    flat = torch.from_numpy(np.empty(math.prod(shape) + 16, np.float32))
+    return flat[-flat.data_ptr() // 4 % 16 :][: math.prod(shape)].view(shape)  # It starts on a cache line.
 
 
 def in_threads(function: Callable[[slice], R], total: int, at_least: int, most_threads: int = 64) -> list[R]:

@@ -18,6 +18,12 @@ from torch_kgcr.nn.modes import first_order_only
 _LANES = 32  # The compiled loops take widths in multiples of this.
 
 
+def _kernels() -> Any:
+    from torch_kgcr.nn.predictors.message_passing import kernels  # numba takes a second to load.
+
+    return kernels
+
+
 class Edges(NamedTuple):
     """Typed edges, sorted by the node that receives. Whoever receives from a node also sends to it.
 
@@ -46,8 +52,12 @@ class Edges(NamedTuple):
         """A ``[B, N]`` mask with its neighbours. A row that is mostly set is filled, which ends the work on it."""
         if mask.all():
             return mask
-        near = F.embedding_bag(self.sender, mask.T.contiguous().float(), self.start[:-1].int(), mode="sum")
-        mask = mask | (near.T > 0)
+        if can_compile(self.start):
+            before, mask = mask, mask.clone()
+            _kernels().spread(*arrays(self.start, self.sender, before, mask))
+        else:
+            near = F.embedding_bag(self.sender, mask.T.contiguous().float(), self.start[:-1].int(), mode="sum")
+            mask = mask | (near.T > 0)
         return mask | (4 * mask.sum(1, keepdim=True) > 3 * mask.shape[1])
 
 
@@ -126,8 +136,7 @@ class _Compiled(torch.autograd.Function):
     def forward(
         ctx: Any, edges: Edges, rows: Rows, targets: tuple[Tensor, Tensor], moments: bool, *values: Tensor
     ) -> Tensor:
-        from torch_kgcr.nn.predictors.message_passing import kernels  # numba takes a second to load.
-
+        kernels = _kernels()
         out = values[0].new_empty(len(targets[0]), values[0].shape[1] * (4 if moments else 1))
         shared, own = [tuple(arrays(*part)) for part in (edges, rows, values)], arrays(*targets, out)
         kernel = kernels.moments if moments else kernels.add

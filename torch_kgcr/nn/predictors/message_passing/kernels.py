@@ -14,13 +14,22 @@ _FLOOR = np.float32(1e-6)
 
 
 @_compiled
+def spread(start: ndarray, sender: ndarray, mask: ndarray, out: ndarray) -> None:
+    """Sets the neighbours of each row's nodes."""
+    for b in range(len(mask)):
+        for v in np.flatnonzero(mask[b])[: 0 if mask[b].all() else mask.shape[1]]:
+            for e in range(start[v], start[v + 1]):
+                out[b, uint32(sender[e])] = True
+
+
+@_compiled
 def add(edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, out: ndarray) -> None:
     """Writes the sum of each target's messages."""
     (start, sender, kind), (slot, table, source), (x, weight, query) = edges, rows, values
     _, kinds, width = weight.shape
-    for k in range(0, width, LANES):
-        for i in range(len(row)):
-            b, v = row[i], node[i]
+    for i in range(len(row)):
+        b, v = row[i], node[i]
+        for k in range(0, width, LANES):
             first, total = table[b] * kinds, splat(source[b, v]) * load(query, b * width + k)
             for e in range(start[v], start[v + 1]):
                 u, r = slot[b, uint32(sender[e])] * width + k, (first + kind[e]) * width + k
@@ -35,9 +44,9 @@ def add_backward(
     """Adds the gradients of :func:`add` to ``grads``."""
     (start, sender, kind), (slot, table, source), (x, weight, _) = edges, rows, values
     (to_x, to_weight, to_query), (_, kinds, width) = grads, weight.shape
-    for k in range(0, width, LANES):
-        for i in range(len(row)):
-            b, v = row[i], node[i]
+    for i in range(len(row)):
+        b, v = row[i], node[i]
+        for k in range(0, width, LANES):
             first, own = table[b] * kinds, load(grad, i * width + k)
             store(to_query, b * width + k, load(to_query, b * width + k) + splat(source[b, v]) * own)
             for e in range(start[v], start[v + 1]):

@@ -88,6 +88,8 @@ def propagate(
     for i, need in enumerate(reversed(needed)):
         reached = edges.spread(reached)
         background = source.new_zeros(tables, nodes).index_add_(0, table, (need & ~reached).to(source.dtype)) > 0
+        if i == 0 and not layers[0].pna:  # Sums of zeros are all alike: node 0 stands for the nodes after it.
+            background = (torch.arange(nodes, device=x.device) == 0).expand(tables, -1)
         row, node = (computed := torch.cat([need & reached, background])).nonzero().T
         x = in_tiles(partial(update, i, rows, x, row, node), len(row), x)
         slot = computed.flatten().cumsum(0, dtype=torch.int32).sub_(1).view_as(computed)
