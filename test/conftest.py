@@ -5,6 +5,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -113,3 +114,9 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=http.serve_forever, args=(0.01,)).start()
         yield folder, f"http://127.0.0.1:{http.server_port}"
         http.shutdown()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_fusion():
+    with patch("torch_kgcr.training.fusion.EPOCHS", 2):
+        yield

@@ -34,7 +34,7 @@ def symbolic(kg, model, folder):
 def trained(kg, model, folder):
     found = []
     for settings in (
-        {"negatives": 20, "warmup": 0, "alternatives": (), "max_length": 1},
+        {"negatives": 20, "warmup": 0, "alternatives": (), "fusion": False},
         {"architecture": "cible", "optimizer": "adam"},
     ):
         model = kgcr.train(kg, checkpoint=folder / "c", **QUICK | settings)
@@ -47,8 +47,8 @@ def trained(kg, model, folder):
 
 def others(kg, model, folder):
     kg, found = kg.with_splits(triples_of(kg.split(split))[:, :150] for split in ("train", "val", "test")), []
-    for name in ("nbfnet", "ultra", "neurallp", "rules"):
-        model = kgcr.train(kg, architecture=name, num_layers=2, max_length=2, fusion=name == "rules", **QUICK)
+    for name in ("nbfnet", "ultra", "neurallp", "rules", "complex"):
+        model = kgcr.train(kg, architecture=name, num_layers=2, max_length=2, fusion=name == "complex", **QUICK)
         kgcr.save_model(model, folder / "m")
         found.append(kgcr.evaluate_links(model := kgcr.load_model(folder / "m", kg.device), kg, max_links=20))
         found.append(name == "neurallp" or model.bind(kg.train).reasons(0, 0, 1))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 import torch.distributed as dist
@@ -34,7 +35,8 @@ def results(model_file):
     settings = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3}
     changes = [{"negatives": 0}, {"negatives": 2000}, {"optimizer": "adam", "lr": 0.03}]
     changes += [{"fusion": True, "max_length": 1, "epochs": 1}]
-    models = [train(kg, "n3", **settings | change) for change in changes]
+    with patch("torch_kgcr.training.fusion.EPOCHS", 2):
+        models = [train(kg, "n3", **settings | change) for change in changes]
     models += [train(kg, architecture=name, epochs=1, max_steps=5, max_length=1) for name in ("neurallp", "rules")]
     return exact, [evaluate_links(model, kg)["mrr"] for model in models]
 

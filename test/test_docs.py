@@ -26,7 +26,7 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
             exec(code, names)
         for line in re.findall(r"^kgcr (.*)", code, re.M):
             arguments = shlex.split(line, comments=True)
-            quick = ["--epochs", 1, "--hidden-channels", 8] * (
+            quick = ["--epochs", 1, "--hidden-channels", 8, "--no-fusion"] * (
                 arguments[0] in ("run", "train") and "--epochs" not in line
             )
             assert cli(*arguments, *quick, *["--types", "2p", "--pairs", 10] * (arguments[0] == "run"))

@@ -1,4 +1,5 @@
 import random
+from copy import deepcopy
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch_kgcr import (
     KnowledgeGraph,
     TripleIndex,
     evaluate_links,
+    evaluate_queries,
     load_model,
     memory_budget,
     read_graph,
@@ -104,12 +106,12 @@ def test_the_inverse_score_is_that_of_the_link_turned_around(umls):
 
 @torch.no_grad()
 @pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "qto", "calibrated"])
-def test_every_solver_takes_a_fusion_and_is_saved_with_it(name, fusion, umls, tmp_path):
+def test_every_solver_takes_a_fusion_and_is_saved_with_it(name, fusion, umls, tmp_path, monkeypatch):
     queries, solver = sample_queries(umls, ["2p", "2in"], 5), make_solver(name, fusion, umls.observed("test"))
     save_model(solver, tmp_path / "s")
     scores = solver(queries)
     assert torch.equal(load_model(tmp_path / "s")(queries), scores) and 0 < scores.max() <= 1
-    solver.rerank_beams = False
+    monkeypatch.setattr(fusion, "rerank_beams", False)
     changed, paths = (
         (solver(queries) - scores).abs().amax(1) > 1e-4,
         queries.batches[queries.types.index("2p")].position,
@@ -123,6 +125,8 @@ def test_pygs_model_is_fused_on_validation_links_and_then_not_measured_on_them(u
     assert evaluate_links(fused, umls)["mrr"] > 0.4 > evaluate_links(model, umls)["mrr"]
     with pytest.raises(InputError, match="fitted on 489 of the val links"):
         evaluate_links(fused, umls, "val")
+    with pytest.raises(InputError, match="measured on test links only"):
+        evaluate_queries(make_solver("cqd", fused, umls.train), sample_queries(umls, ["1p"], 2, split="val"), umls)
     with pytest.raises(InputError, match="the split has changed"):
         evaluate_links(fused, KnowledgeGraph(umls.train, umls.test, umls.val))
     with pytest.raises(InputError, match="build it on kg.train"):
@@ -175,3 +179,12 @@ def test_a_graph_with_too_few_links_to_set_aside_keeps_the_embeddings_order():
     kg = read_graph({"train": [("a", "r", "b"), ("b", "r", "c")], "val": [("a", "r", "c")], "test": [("c", "r", "a")]})
     model = train(kg, epochs=1, hidden_channels=2)
     assert model.trust == 0 and evaluate_links(model, kg) == evaluate_links(model.model, kg)
+
+
+@torch.no_grad()
+def test_a_fusion_takes_the_calls_of_an_embedding(fusion):
+    scores, tails = fusion.score_tails(HEAD, REL), torch.tensor([7, 2, 9])
+    torch.testing.assert_close(fusion.score_tails(HEAD, REL, tails), scores[:, tails])
+    torch.testing.assert_close(fusion(HEAD[:, None], REL[:, None], tails), scores[:, tails], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(deepcopy(fusion).double().score_tails(HEAD, REL), scores, atol=1e-2, rtol=1e-3)
+    assert fusion.score_tails(HEAD[:0], REL[:0]).shape == (0, 135)

@@ -121,3 +121,16 @@ def test_another_pth_file_is_refused(content, tmp_path):
     path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
     with pytest.raises(InputError, match="nor ULTRA's weights"):
         load_model(path)
+
+
+def test_a_graph_with_most_of_the_same_names_gains_no_entities(files, family):
+    part = read_graph([link for link in family if "p11" not in (link[0][:3], link[2][:3])], split=False)
+    assert load_model(files / "nbfnet").record.align(part).entities == part.entities
+
+
+def test_a_fusion_of_rules_goes_to_other_graphs_and_one_of_an_embedding_trains_on(files, tmp_path, cli):
+    arguments = "train", files / "one.csv", "--epochs", 1, "--out", tmp_path / "m"
+    cli(*arguments, "--architecture", "rules", "--fusion")
+    assert cli.json("evaluate", files / "other.csv", "--model", tmp_path / "m", "--links")["test"]["mrr"] > 0.2
+    cli(*arguments, "--hidden-channels", 4, "--recipe", "n3", "--fusion")
+    assert "val" not in cli.json(*arguments, "--recipe", "n3", "--from", tmp_path / "m")  # It was fitted on those.

@@ -17,7 +17,7 @@ from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
 from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn import Predictor
-from torch_kgcr.nn.binding import check_no_leak, fitted_links
+from torch_kgcr.nn.binding import check_no_leak, check_not_fitted
 from torch_kgcr.nn.modes import device_of, evaluating
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, sizes_known
 from torch_kgcr.nn.record import record_of
@@ -108,10 +108,7 @@ def held_out_links(model: Predictor, kg: KnowledgeGraph, split: str, max_links: 
         )
     check_sizes(model, kg.num_nodes, kg.num_relations)
     check_no_leak(model, kg, split)
-    if fitted := fitted_links(model, kg, split):
-        raise InputError(
-            f"the fusion was fitted on {fitted:,} of the {split} links, so it is measured on test links only"
-        )
+    check_not_fitted(model, kg, split)
     return _sampled(links, max_links)
 
 

@@ -22,7 +22,7 @@ from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import find
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import BeamSearch, Solver
-from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.binding import check_no_leak, check_not_fitted
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.solvers.protocol import similar_together
 from torch_kgcr.progress import track
@@ -82,6 +82,7 @@ def evaluate_queries(
             f"relations, and this graph has {kg.num_nodes:,} and {kg.num_relations:,}"
         )
     check_no_leak(solver, kg, split)
+    check_not_fitted(solver, kg, split)
     if hasattr(solver, "bind") and not getattr(solver, "is_bound", False):
         with evaluating(solver):
             solver = solver.bind(kg.observed(split))

@@ -45,21 +45,40 @@ def check_no_leak(method: object, kg: KnowledgeGraph, split: str) -> None:
             record.check(kg, split)
             if record.interrupted:
                 warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=3)
-        observed = getattr(part, "observed", None)
+        observed = getattr(part, "observed", None) if _has_ids_of(part, kg) else None
         if isinstance(observed, TripleIndex) or (isinstance(observed, Data) and not hasattr(part, "bind")):
             index = observed if isinstance(observed, TripleIndex) else TripleIndex(observed)
             _check_unobserved(
                 index, hidden, part, f"kg.observed({split!r})" if hasattr(part, "score_batch") else "kg.train"
             )
         check_numbering(part, kg)
-    if split == "test" and (fitted := fitted_links(method, kg, split)):
-        raise InputError(f"the fusion was fitted on {fitted:,} of this graph's test links, so the split has changed")
+
+
+def _has_ids_of(part: object, kg: KnowledgeGraph) -> bool:
+    """False for an inductive model of another graph, which is bound anew. Its record knows its links by name."""
+    if not getattr(part, "inductive", None):
+        return True
+    if isinstance(record := getattr(part, "record", None), Record):
+        return record.entities == kg.entities
+    return getattr(getattr(part, "observed", None), "num_nodes", None) == kg.num_nodes
+
+
+def check_not_fitted(method: object, kg: KnowledgeGraph, split: str) -> None:
+    """Refuses to report on links that a fusion was fitted on. Settings may still be chosen on them."""
+    if fitted := fitted_links(method, kg, split):
+        reason = "the split has changed" if split == "test" else "it is measured on test links only"
+        raise InputError(f"the fusion was fitted on {fitted:,} of the {split} links, so {reason}")
 
 
 def fitted_links(method: object, kg: KnowledgeGraph, split: str) -> int:
     """How many links of a split some fusion inside a model or a solver was fitted on."""
-    fitted = [getattr(part, "fitted_on", None) for part in parts_of(method)]
-    links = torch.cat([kg.train.edge_index.new_empty(3, 0), *(x.to(kg.device) for x in fitted if x is not None)], dim=1)
+    links = kg.train.edge_index.new_empty(3, 0)
+    for part in parts_of(method):
+        if (fitted := getattr(part, "fitted_on", None)) is not None:
+            if isinstance(record := getattr(part, "record", None), Record):
+                links = torch.cat([links, record.by_ids_of(kg, fitted).to(kg.device)], dim=1)
+            elif _has_ids_of(part, kg):
+                links = torch.cat([links, fitted.to(kg.device)], dim=1)
     keys = (triple_keys(part, kg.num_nodes, kg.num_relations) for part in (triples_of(kg.split(split)), links))
     return int(torch.isin(*keys).sum())
 

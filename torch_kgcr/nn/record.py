@@ -49,15 +49,16 @@ class Record:
     def align(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         """Returns ``kg`` under the model's ids, whatever order its files met the names in.
 
-        For a model without a table of entities, new entities come after the model's, and a graph that has at most half
-        of the model's entities keeps its own.
+        For a model without a table of entities, a graph of other entities keeps their ids. Rules with constants need
+        the model's, so for those a graph with over half of its entities gets them, and new entities come after.
         """
         if self.inductive == "all":
             return kg
         entities = self.entities
         if self.inductive and entities != kg.entities:
             new = [name for name in kg.entities if name not in entities]
-            grown = 2 * (kg.num_nodes - len(new)) > len(entities)
+            same, most = not new and kg.num_nodes == len(entities), 2 * (kg.num_nodes - len(new)) > len(entities)
+            grown = same or (most and self.inductive == "but constants")
             entities = Vocabulary([*entities, *new], "entity", kg.entities.strings) if grown else kg.entities
         try:
             return kg.renumber(entities, self.relations)
@@ -74,8 +75,8 @@ class Record:
         """
         if self.align(kg) is not kg:
             raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
-        kg.check_held_out(self._by_ids_of(kg, self.links))
-        validated = self._by_ids_of(kg, self.val_links)
+        kg.check_held_out(self.by_ids_of(kg, self.links))
+        validated = self.by_ids_of(kg, self.val_links)
         validated, test = (
             triple_keys(links, kg.num_nodes, kg.num_relations) for links in (validated, triples_of(kg.test).cpu())
         )
@@ -85,8 +86,8 @@ class Record:
                 "use the files that it was trained with, or train it again"
             )
 
-    def _by_ids_of(self, kg: KnowledgeGraph, links: Tensor) -> Tensor:
-        """Those of the model's links whose names a graph has, by the graph's ids."""
+    def by_ids_of(self, kg: KnowledgeGraph, links: Tensor) -> Tensor:
+        """Returns those of the model's ``[3, E]`` ``links`` whose names ``kg`` has, by that graph's ids."""
         if (self.entities, self.relations) == (kg.entities, kg.relations):
             return links
         entity, relation = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,12 +24,14 @@ from torch_kgcr.nn.predictors.fusion.calibration_fit import (
 from torch_kgcr.nn.predictors.fusion.reranker import Reranker
 from torch_kgcr.nn.predictors.fusion.shortlist import FEATURES
 from torch_kgcr.nn.recipe import Schedule
+from torch_kgcr.nn.record import record_of
 from torch_kgcr.training.aside import set_aside
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
 from torch_kgcr.training.rules.mining import count_constants, mine_rules
 from torch_kgcr.training.rules.weights import learn_weights
 
+EPOCHS = 15
 _TRUST = (0.0, 0.3, 0.65, 1.0)
 
 
@@ -74,6 +77,8 @@ def fit_fusion(
         raise InputError("the fusion observes other links than the training links; build it on kg.train")
     val, generator = held_out_links(fusion.model, kg, "val"), torch.Generator().manual_seed(seed)
     val = val[:, torch.randperm(val.shape[1], generator=generator, device="cpu")]
+    if (record := record_of(fusion.model)) is not None:
+        fusion.record = replace(record, inductive=fusion.inductive)  # type: ignore[assignment]
     if retrain is None:
         part, stand_in, (unseen, val) = kg, fusion, val.tensor_split([3 * val.shape[1] // 4], dim=1)
     else:
@@ -141,7 +146,7 @@ def _reranker(
     used = features.new_tensor([joined or "join" not in name for name in FEATURES])
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(used / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=15, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
+    schedule = Schedule(epochs=EPOCHS, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
     trainer = Trainer(RerankingTask(network, train, val), schedule, seed)
     trainer.run(progress=progress)
     trainer.best()

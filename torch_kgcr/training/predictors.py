@@ -60,6 +60,7 @@ def train(
         as its ``record``. After Ctrl-C, the best model so far, with ``record.interrupted`` set.
         Under the default recipe, unless an ``architecture`` or a ``model`` is given, it is a
         :class:`~torch_kgcr.nn.Fusion` around that model. ``fusion=True`` or ``False`` decides for any recipe.
+        The fusion of a given ``model`` is fitted on validation links: see :func:`~torch_kgcr.training.fit_fusion`.
 
     Example:
         >>> from torch_kgcr import read_graph
@@ -94,8 +95,7 @@ def training_stages(
         recipe = begun if about(checkpoint)["run"] == run_identity(kg, begun, seed) else recipe
 
     # Where at most a hundredth of the links is set aside, the model does without those and is its own stand-in.
-    once = fusing.fusion and kg.train.num_edges >= 100 * MOST_LINKS
-    untrained = deepcopy(model) if fusing.fusion else None
+    once = fusing.fusion and model is None and kg.train.num_edges >= 100 * MOST_LINKS
     trained = _trained(set_aside(kg, seed)[0] if once else kg, recipe, model, seed, optimizer, checkpoint, progress)
     record = trained.record
     recipe, record.recipe, record.links = (
@@ -109,16 +109,17 @@ def training_stages(
     second = None if checkpoint is None else Path(f"{checkpoint}.2")
 
     def stand_in(part: KnowledgeGraph) -> Any:
-        other = trained if once else _trained(part, recipe, untrained, seed, optimizer, second, progress)
+        other = trained if once else _trained(part, recipe, None, seed, optimizer, second, progress)
         if other.record.interrupted:
             raise KeyboardInterrupt
         return other
 
     with seeded(seed, kg.device):
         fusion = Fusion(trained, kg.train, recipe.model.max_length)
-    fit_fusion(fusion, kg, stand_in, joined=fusing.joined, seed=seed, progress=progress)
+    # A given model may know any of the training links already, so nothing can stand in for it.
+    fit_fusion(fusion, kg, stand_in if model is None else None, joined=fusing.joined, seed=seed, progress=progress)
     record.calibration = {"weight": fusion.calibration.weight.cpu().clone()}
-    record.inductive, fusion.record = fusion.inductive, record  # type: ignore[assignment]
+    fusion.record.calibration = record.calibration
     if second is not None and distributed.rank() == 0:
         second.unlink(missing_ok=True)
     yield fusion
@@ -150,7 +151,9 @@ def _trained(
             if isinstance(module, RNNLogic):
                 learn_rules(module, kg, variant, seed, shown)
                 if module.rotate is not None:
-                    _trained(kg, rotate_recipe(kg, module.rank), module.rotate, seed, None, None, progress)
+                    _trained(
+                        kg, rotate_recipe(kg, module.rank), module.rotate.requires_grad_(), seed, None, None, progress
+                    )
                     module.rotate.requires_grad_(False).record = None
             return Trainer(task, variant.schedule, seed, optimizer)
 
@@ -187,7 +190,8 @@ def recipe_of(model: Module, recipe: str | Recipe, kg: KnowledgeGraph, settings:
         raise InputError("a fusion is fitted, not trained: pass model=fusion.model and fusion=True")
     own = settings_of(model) if name_of(model) else {}
     own = {name: own[name] for name in ("hidden_channels", "init_scale", "dropout") if name in own}
-    check_no_leak(model, kg, "val")
+    for split in ("val", "test"):
+        check_no_leak(model, kg, split)
     with evaluating(model):
         try:
             factorizes = bool(as_scorer(model, kg.train).factors(*kg.train.edge_index.new_zeros(3, 1)))

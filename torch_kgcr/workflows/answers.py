@@ -171,7 +171,7 @@ def _solver(kg: KnowledgeGraph, model: Predictor, name: str | None, settings: di
         settings = {"observed_weight": 1.0, "adapters": {}} | settings
     solver = make_solver(name, model, kg.full, **settings)
     if isinstance(solver, BeamSearch) and getattr(solver, "beam", None):  # One question has few rows.
-        solver.rerank_beams = True
+        solver.always_reranks = True
     return solver
 
 

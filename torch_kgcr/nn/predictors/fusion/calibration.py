@@ -66,7 +66,7 @@ class GraphStatistics(RelationIndex):
         relations, runs = rel_type.unique_consecutive(return_counts=True)
         run, link = expand(*self.span(relations))
         frequency = torch.bincount(run * index.num_nodes + self.tails[link], minlength=len(runs) * index.num_nodes)
-        frequency = frequency.view(len(runs), -1).float()
+        frequency = frequency.view(len(runs), index.num_nodes).float()
         tail = torch.stack([self.degree.expand_as(frequency), frequency.log1p(), frequency == 0])
 
         position, link = expand(*index.links_of(head_index))
@@ -104,7 +104,9 @@ class Calibration(Module):
 
     def logits(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns their log-odds, from the same ``features``, ``head_index`` and ``rel_type``."""
-        slope, row, tail, pair = self.weight[rel_type].split([1, len(ROW_FEATURES), len(TAIL_FEATURES), 2], dim=1)
+        slope, row, tail, pair = (
+            self.weight[rel_type].float().split([1, len(ROW_FEATURES), len(TAIL_FEATURES), 2], dim=1)
+        )
         logits = features.scores.clone() if features.scores.requires_grad else features.scores
         logits.mul_(slope).add_((features.row * row).sum(1, keepdim=True))
         start = 0

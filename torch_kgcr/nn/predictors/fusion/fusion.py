@@ -50,6 +50,9 @@ class Fusion(Module, Scorer):
         train: The links that it reads, until :meth:`bind` gives it others.
         max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`, or 2 where an
             entity has links to a tenth of all.
+        rerank_beams: Whether a solver runs the rules and the network on the rows of a beam, and not only on those of
+            anchors. That makes a row about ten times as slow, so by default it does only where the graph has at most
+            200,000 ``(head, relation)`` rows, which it can remember.
 
     Attributes:
         model: The predictor.
@@ -69,13 +72,15 @@ class Fusion(Module, Scorer):
     trust: Tensor
     fitted_on: Tensor
 
-    def __init__(self, model: Predictor, train: Data, max_length: int | None = None) -> None:
+    def __init__(
+        self, model: Predictor, train: Data, max_length: int | None = None, rerank_beams: bool | None = None
+    ) -> None:
         super().__init__()
         nodes, relations = sizes_of(train, num_relations=getattr(train, "num_relations", sizes_known(model)[1]))
         check_sizes(model, nodes, relations)
         self.model: Any = unwrapped(model)
-        self.num_relations, self.max_length = relations, max_length
-        self.inductive = "entities" if getattr(self.model, "inductive", None) else None
+        self.num_relations, self.max_length, self.rerank_beams = relations, max_length, rerank_beams
+        self.inductive = "but constants" if getattr(self.model, "inductive", None) else None
         self.num_nodes = None if self.inductive else nodes  # type: ignore[assignment]
         with device_of(model, train.edge_index.device):
             self.rules, self.calibration = Rules(relations, max_length or 3), Calibration(relations)
@@ -92,6 +97,8 @@ class Fusion(Module, Scorer):
         except AttributeError:
             if name.startswith("_") or name == "model":
                 raise
+            if name in ("test", "reset_parameters"):
+                raise AttributeError(f"a Fusion has no {name}; its predictor's is fusion.model.{name}") from None
             return getattr(self.model, name)
 
     @property
@@ -127,22 +134,24 @@ class Fusion(Module, Scorer):
         finally:
             self._kept = outer
 
-    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """Returns the ``[B, num_nodes]`` log-odds for ``[B]`` ``head_index`` and ``rel_type``, given ``train``."""
-        return self.bound().score_tails(head_index, rel_type)
+    def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
+        """Returns the log-odds of all tails or of some ``candidates``, for ``head_index`` and ``rel_type``."""
+        scores = self.bound().score_tails(head_index, rel_type)
+        return scores if candidates is None else scores[:, candidates]
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """Returns the same as probabilities, for ``head_index`` and ``rel_type``. An observed link has 0."""
         return self.bound().probabilities(head_index, rel_type)
 
     def forward(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        """Returns the ``[B]`` log-odds of the triples of ``[B]`` ``head_index``, ``rel_type`` and ``tail_index``."""
-        scorer = self.bound()
-        parts = [
-            scorer.score_tails(head_index[part], rel_type[part]).gather(1, tail_index[part, None])[:, 0]
-            for part in chunks(len(head_index), fitting(16 * scorer.num_nodes))
-        ]
-        return torch.cat([self.trust.new_empty(0), *parts])
+        """Returns the log-odds of the triples of ``head_index``, ``rel_type`` and ``tail_index``, which broadcast."""
+        scorer, (head, rel, tail) = self.bound(), torch.broadcast_tensors(head_index, rel_type, tail_index)
+        keys, row = self.observed.key(head, rel).unique(return_inverse=True)
+        scores = torch.zeros_like(row, dtype=torch.float32)
+        for part in chunks(len(keys), fitting(16 * scorer.num_nodes)):
+            own = (row >= part.start) & (row < part.stop)
+            scores[own] = scorer.score_tails(*self.observed.split_key(keys[part]))[row[own] - part.start, tail[own]]
+        return scores
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """Returns the ``top`` rules that predict the link of ``head``, ``relation`` and ``tail``, with groundings."""
@@ -183,6 +192,12 @@ class BoundFusion(BoundScorer):
         """See :meth:`Fusion.reasons`."""
         return self._evidence[0].reasons(head, relation, tail, top)
 
+    @property
+    def reranks_beams(self) -> bool:
+        """The fusion's ``rerank_beams``, as it applies to this graph."""
+        chosen = self.model.rerank_beams
+        return 2 * self.num_nodes * self.num_relations <= 200_000 if chosen is None else chosen
+
     def shortlisted(self, head: Tensor, rel: Tensor, scores: Tensor | None = None) -> tuple[Shortlist, Tensor]:
         """The shortlist of some rows, and the calibration's ``[B, N]`` logits. It takes over the raw ``scores``."""
         links = self.statistics.features(self._scores(head, rel) if scores is None else scores, head, rel)
@@ -212,7 +227,7 @@ class BoundFusion(BoundScorer):
         """Room for the corrections of rows or, on a tiny graph, for whole rows, which are NaN until they are known."""
         rows = 2 * self.num_relations * self.num_nodes
         if rows * self.num_nodes <= min(2**22, fitting(16)):
-            return self.model.trust.new_full((rows, self.num_nodes), torch.nan)
+            return self.model.trust.float().new_full((rows, self.num_nodes), torch.nan)
         return RowCache(min(2 * rows * (BY_SCORE + BY_RULES), fitting(4 * 12)), self.observed.device)
 
     def _logits(self, head: Tensor, rel: Tensor, rerank: bool, cache: RowCache | None) -> Tensor:
@@ -232,7 +247,7 @@ class BoundFusion(BoundScorer):
             cache.store(keys, count, torch.cat(spots[1:]) % self.num_nodes, torch.cat(corrections[1:]))
         logits = self.model.calibration.logits(self.statistics.features(scores, head, rel), head, rel)
         if spots:
-            logits.view(-1).index_add_(0, torch.cat(spots), torch.cat(corrections))
+            logits.view(-1).index_add_(0, torch.cat(spots), torch.cat(corrections).float())
         return logits
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:

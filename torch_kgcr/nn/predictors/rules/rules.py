@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
 
     def ranked(self) -> tuple[Tensor, Tensor, Tensor]:
         """Cells and confidences, by cell and the best first, and each one's place in its cell."""
-        bits = self.confidence.view(torch.int32)  # They sort as positive floats do.
+        bits = self.confidence.float().view(torch.int32)  # They sort as positive floats do.
         keys = ((self.cell << 31) + (2**31 - 1 - bits)).sort().values
         return keys >> 31, (2**31 - 1 - keys % 2**31).int().view(torch.float32), places(keys >> 31)
 
@@ -63,7 +63,7 @@ class Rules(Module):
         'skip(X, Y) ← next(X, A), next(A, Y)'
     """
 
-    inductive = "entities"
+    inductive = "but constants"
     confidence: Tensor
     weight: Tensor
     constants: Tensor
@@ -179,7 +179,7 @@ class BoundRules(BoundScorer):
         for rows in chunks(len(head_index), self.rows_at_once):
             kinds = self.evidence(head_index[rows], rel_type[rows], self.paths(head_index[rows], rel_type[rows]))
             cell, confidence, place = Evidence(*map(torch.cat, zip(*kinds, strict=True))).ranked()
-            total[rows].view(-1).index_add_(0, cell, -(-confidence).log1p() * (place < BEST_RULES))
+            total[rows].view(-1).index_add_(0, cell, -(-confidence).log1p().to(total.dtype) * (place < BEST_RULES))
         return total.expm1().log()
 
     def reasons(self, head: int, relation: int, tail: int, top: int = BEST_RULES) -> list[Reason]:

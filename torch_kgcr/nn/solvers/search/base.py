@@ -41,9 +41,6 @@ class BeamSearch(Solver):
 
     Attributes:
         rows_scored: How many ``(head, relation)`` rows the model has scored so far.
-        rerank_beams: Whether a :class:`Fusion` runs its rules and its network on the rows of a beam, and not only on
-            those of anchors. That makes a row about ten times as slow, so by default it does only where the graph has
-            at most 200,000 rows, which it can remember.
     """
 
     buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
@@ -60,7 +57,7 @@ class BeamSearch(Solver):
         check_sizes(model, nodes, relations)
         super().__init__(nodes, relations, observed)
         self.model, self.t_norm, self.rows_scored = model, t_norm, 0
-        self.rerank_beams, self.at_anchors = 2 * nodes * relations <= 200_000, True
+        self.always_reranks, self.at_anchors = False, True
         self.observed.to(device_of(model, self.observed.device))
         self._highest = torch.zeros((), device="cpu")
         self._cached: list[Scorer] = []  # In a list, it is no child of this module.
@@ -134,7 +131,7 @@ class BeamSearch(Solver):
     @property
     def reranks(self) -> bool:
         """Whether a fusion reranks the rows of the hop at hand."""
-        return self.rerank_beams or self.at_anchors
+        return self.always_reranks or self.at_anchors or getattr(self.scorer, "reranks_beams", True)
 
     @property
     def tile_height(self) -> int:
