@@ -4,6 +4,8 @@ Each run is a process of its own, so that its memory and its processor time are 
 """
 
 import json
+import logging
+import time
 
 from common import OUT, graph, measured, options, power_law, remembered, show
 
@@ -34,10 +36,13 @@ def run(name, variant, seed):
 if args.worker:
     (name,), (variant,), (seed,) = args.graphs, args.variants, args.seeds
     kg = kgcr.read_graph(OUT / f"power-law-{name}.csv").to(args.device) if name.isdigit() else graph(args, name)
+    saved, log = {}, logging.getLogger("torch_kgcr")
+    log.setLevel(logging.INFO)
+    log.addFilter(lambda note: note.msg.startswith("Saved") and saved.update(until_saved=time.process_time() / 60))
     result = workflows.train(kg, OUT / f"fusion-{name}-{variant}-{seed}.safetensors", seed=seed, **VARIANTS[variant])
-    alone = kgcr.evaluate_links(result.model.model, kg, max_links=links_to_rank(kg.num_nodes, 1e10))
+    alone = kgcr.evaluate_links(result.model.model, kg, max_links=links_to_rank(kg.num_nodes, 2e9))
     found = {split: result.summary[split]["mrr"] for split in ("val", "test")} | {"embedding alone": alone["mrr"]}
-    print(json.dumps(found | {"trust": float(result.model.trust), "minutes": result.summary["seconds"] / 60}))
+    print(json.dumps(found | saved | {"trust": float(result.model.trust), "minutes": result.summary["seconds"] / 60}))
     raise SystemExit
 
 runs = [(name, variant, seed) for name in args.graphs for variant in args.variants for seed in args.seeds]

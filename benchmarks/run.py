@@ -6,7 +6,7 @@ args = options(__doc__, graphs=["umls", "fb15k-237"])
 
 
 def run(name):
-    source = [] if name == "umls" else [args.data / name, "--out", OUT / f"run-{name}"]
+    source = [] if name == "umls" else [args.data / name, "--architecture", "complex", "--out", OUT / f"run-{name}"]
     result, seconds = timed(lambda: measured("-m", "torch_kgcr", "run", *source, "--device", args.device, "--json"))
     return result | {"wall": seconds}
 

@@ -131,7 +131,7 @@ def measured(
     model: Predictor, kg: KnowledgeGraph, progress: bool, splits: Sequence[str] = ("val", "test")
 ) -> dict[str, LinkMetrics]:
     """A model's metrics on each held-out split."""
-    most, metrics = links_to_rank(kg.num_nodes, 1e10), {}
+    most, metrics = links_to_rank(kg.num_nodes, 2e9 if isinstance(model, Fusion) else 1e10), {}
     for split in splits:
         if split == "val" and fitted_links(model, kg, split):
             log.info("The fusion was fitted on validation links, so they are not ranked.")
