@@ -133,7 +133,7 @@ def trained(name, kg, recipe="default", **settings):
         if model.record.interrupted:
             raise KeyboardInterrupt
         kgcr.save_model(model, path)
-        checkpoint.unlink()
+        checkpoint.unlink(missing_ok=True)
         metrics = {split: kgcr.evaluate_links(model, kg, split) for split in ("val", "test")}
         return metrics | {"minutes": seconds / 60, "threads": torch.get_num_threads()}
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch_kgcr.nn import as_scorer
     from torch_kgcr.symbolic import answers, hardness, reasoning_tree, sample_queries
     from torch_kgcr.training import train
-    from torch_kgcr.workflows import ask
+    from torch_kgcr.workflows import ask, export, predict, score
 
 __version__ = "0.2.0"
 
@@ -33,15 +33,18 @@ __all__ = [
     "connected",
     "evaluate_links",
     "evaluate_queries",
+    "export",
     "hardness",
     "load_model",
     "memory_budget",
     "parse_query",
+    "predict",
     "read_graph",
     "read_queries",
     "reasoning_tree",
     "sample_queries",
     "save_model",
+    "score",
     "set_memory_budget",
     "to_sparql",
     "train",

@@ -3,13 +3,13 @@
 import click
 
 from torch_kgcr import __version__
-from torch_kgcr.cli import ask, audit, compare, evaluate, explain, generate, info, run, train
+from torch_kgcr.cli import ask, audit, compare, evaluate, explain, export, generate, info, predict, run, score, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def main() -> None:
-    """Composite reasoning on knowledge graphs. To see it all at once: kgcr run
+    """Composite reasoning on knowledge graphs. To find missing links: kgcr predict GRAPH. To see it all: kgcr run
 
     GRAPH is umls or kinships, a file of triples (TSV, CSV, JSON Lines, Parquet, Excel or RDF), a folder of train,
     valid and test files, or a BetaE or OpenKE folder.
@@ -20,7 +20,10 @@ for command in (
     run.run,
     info.info,
     train.train,
+    predict.predict,
+    score.score,
     ask.ask,
+    export.export,
     audit.audit,
     generate.generate,
     evaluate.evaluate,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,10 @@ from torch_kgcr.cli import options
 from torch_kgcr.cli.command import command
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from torch_kgcr.cli.job import Job
+    from torch_kgcr.workflows import Answers
 
 
 @command(
@@ -21,29 +26,38 @@ if TYPE_CHECKING:
         "--top", type=options.POSITIVE, metavar="N", help="The most answers. By default all known ones and 10 more."
     ),
     options.solver,
+    options.table,
 )
 def ask(job: Job, sparql: str, model: Path | None = None, **arguments: Any) -> None:
-    """Answer a SPARQL question, with the links behind each answer.
+    """Answer a SPARQL question, or a file of them, with the links behind each answer.
 
     For example: kgcr ask umls "SELECT ?x WHERE { :virus :causes ?x }"
     """
-    import pandas as pd
-
     from torch_kgcr import load_model, workflows
     from torch_kgcr.workflows.common import partial_flag
 
     kg = job.graph(split=False, temporal=False)  # A question uses every link.
     loaded = None if model is None else load_model(model, job.device)
-    answers = workflows.ask(kg, sparql, loaded, **arguments)
-    shown: list[str | tuple[str, pd.DataFrame]] = []
+    is_file = "{" not in sparql and not re.match(r"(?i)\s*(select|prefix|ask)\s", sparql)
+    found = workflows.ask_all(kg, sparql if is_file else [sparql], loaded, progress=True, **arguments)
+    parts = [{"answers": answers.rows()} | ({"notes": answers.notes} if answers.notes else {}) for answers in found]
+    numbered = [{"sparql": answers.question} | part for answers, part in zip(found, parts, strict=True)]
+    meaning = next((answers.meaning for answers in found if not all(answer.known for answer in answers)), "")
+    shown = [] if is_file and "out" in arguments else [item for answers in found for item in _shown(answers, is_file)]
+    hint = "For predicted answers, train a model with kgcr train and pass it as --model." * (model is None)
+    summary = ({"questions": numbered} if is_file else parts[0]) | ({"meaning": meaning} if meaning else {})
+    job.finish(summary | partial_flag(loaded), *shown, meaning, hint)
+
+
+def _shown(answers: Answers, titled: bool) -> Iterator[str | tuple[str, pd.DataFrame]]:
+    import pandas as pd
+
+    yield from [answers.question] * titled + list(answers.notes)
     for known, kind in ((True, "known"), (False, "predicted")):
         chosen = [answer for answer in answers if answer.known == known]
-        rows = [(a.labels.get(a.entity, a.entity), f"{a.score:.2g}", "\n".join(a.chain())) for a in chosen]
+        rows = [(a.labels.get(a.entity, a.entity), f"{a.score:.2g}", "\n".join(a.reasons())) for a in chosen]
         table = pd.DataFrame(rows, columns=["answer", "score", "because"]).drop(columns=["score"] * known)
         if rows:
-            shown.append((f"{kind.capitalize()} answers", table))
+            yield f"{kind.capitalize()} answers", table
         elif known:
-            shown.append("No known answers.")
-    if model is None:
-        shown.append("For predicted answers, train a model with kgcr train and pass it as --model.")
-    job.finish({"answers": answers.rows()} | partial_flag(loaded), *shown)
+            yield "No known answers."

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -11,11 +12,25 @@ from torch_kgcr.cli import options
 from torch_kgcr.errors import InputError
 
 _READING: tuple[str, ...] = ("split_seed", "temporal", "columns", "header", "delimiter", "encoding", "sheet", "spaces")
-_READING += ("where", "ignore", "entity_types", "splits")
+_READING += ("where", "ignore", "entity_types", "splits", "names", "relation_names", "type_relation")
 
 
 class _BadInput(click.ClickException):
     exit_code = 2
+
+
+@contextmanager
+def without_tracebacks() -> Iterator[None]:
+    """Turns bad input and Ctrl-C into a message and an exit code."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        raise _BadInput(str(error)) from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        raise SystemExit(130) from None
 
 
 def command(*decorators: options.Decorator, graph: str | None = None) -> Callable[[Callable[..., None]], click.Command]:
@@ -35,17 +50,9 @@ def command(*decorators: options.Decorator, graph: str | None = None) -> Callabl
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
             from torch_kgcr.cli.job import started
 
-            reading = {name: arguments.pop(name) for name in _READING}
-            try:
-                with started(graph, reading, device, memory, as_json) as job:
-                    function(job, **{name: value for name, value in arguments.items() if value is not None})
-            except BrokenPipeError:
-                raise
-            except (InputError, OSError) as error:
-                raise _BadInput(str(error)) from None
-            except KeyboardInterrupt:
-                click.echo("Interrupted.", err=True)
-                raise SystemExit(130) from None
+            reading = {name: arguments.pop(name) for name in _READING} | {"types": arguments.pop("entity_kinds")}
+            with without_tracebacks(), started(graph, reading, device, memory, as_json) as job:
+                function(job, **{name: value for name, value in arguments.items() if value is not None})
 
         argument = click.argument("graph") if graph is None else click.argument("graph", default=graph)
         return click.command()(options.together(argument, *decorators, options.running, options.reading)(start))

@@ -46,8 +46,9 @@ def explain(job: Job, rules: bool, **arguments: Any) -> None:
     result = workflows.explain(job.graph(), **arguments)
     if (one := result.report.composition) is not None:
         closer = " (weights are distances: lower is closer)" * (one.view == "distance")
+        tail = one.display.get(one.tail, one.tail)
         totals = (
-            f"Residual ratio {one.residual_ratio:.3f} for the best tail, {one.tail}. Rationality {one.rationality:.3f}."
+            f"Residual ratio {one.residual_ratio:.3f} for the best tail, {tail}. Rationality {one.rationality:.3f}."
         )
         job.finish(result.summary, (result.report.on_composition() + closer, one.to_frame()), totals)
     elif result.report.analysis is not None:

@@ -30,7 +30,7 @@ def refuse_beside(option: str, names: Iterable[str]) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} does not go with {option}")
 
 
-def _list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+def comma_list(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
     return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
 
 
@@ -53,7 +53,9 @@ reading = together(
         "--split-seed", type=SEED, default=0, metavar="N", help="The random seed for splitting a single file."
     ),
     click.option("--temporal", is_flag=True, help="Split all links by their time column."),
-    click.option("--columns", callback=_list, metavar="H,R,T[,TIME]", help="The columns, by name or by number from 1."),
+    click.option(
+        "--columns", callback=comma_list, metavar="H,R,T[,TIME]", help="The columns, by name or by number from 1."
+    ),
     click.option("--header", type=click.IntRange(min=0), metavar="LINE", help="The header's line, or 0 for none."),
     click.option("--delimiter", callback=_delimiter, metavar="CHAR", help="A character, 'tab' or 'space'."),
     click.option("--encoding", metavar="NAME", help="The encoding of text files, such as cp1252. By default UTF-8."),
@@ -64,14 +66,21 @@ reading = together(
         "--ignore", multiple=True, callback=_lists, metavar="COLUMNS", help="These do not change a row's meaning."
     ),
     click.option(
-        "--entity-types", callback=_list, metavar="H,T", help="The type columns, if ids restart in each type."
+        "--entity-types", callback=comma_list, metavar="H,T", help="The type columns, if ids restart in each type."
     ),
-    click.option("--splits", callback=_list, metavar="TRAIN,VALID,TEST", help="The values of a split column."),
+    click.option("--splits", callback=comma_list, metavar="TRAIN,VALID,TEST", help="The values of a split column."),
+    click.option("--names", type=PATH, metavar="FILE", help="A table of entity ids, their names and optionally types."),
+    click.option(
+        "--types-file", "entity_kinds", type=PATH, metavar="FILE", help="A table of entity ids and their types."
+    ),
+    click.option("--relation-names", type=PATH, metavar="FILE", help="A table of relation ids and their names."),
+    click.option("--type-relation", metavar="NAME", help="A relation whose links give types, as rdf:type does."),
 )
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 running = together(
     click.option("--device", default="cpu", show_default=True, metavar="NAME", help="cpu, cuda or cuda:N."),
     click.option("--memory", default="1GB", show_default=True, metavar="SIZE", help="The working memory budget."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+    as_json,
 )
 training = together(
     click.option(
@@ -99,7 +108,19 @@ model = click.option(
     "--model", type=PATH, metavar="MODEL", help="A model from kgcr train, ultra_3g, ultra_4g or ULTRA's .pth file."
 )
 seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
-types = click.option("--types", callback=_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'.")
+types = click.option(
+    "--types", callback=comma_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'."
+)
+table = together(
+    click.option("--out", type=PATH, metavar="FILE", help="Write a table: .csv, .tsv, .xlsx or .parquet."),
+    click.option("--overwrite", is_flag=True, help="Replace FILE even if it has other columns, such as a reviewer's."),
+)
+missing = click.option(
+    "--missing",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="SHARE",
+    help="The share of its true links that the graph lacks (0.1). Scores rise with it, and keep their order.",
+)
 report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")
 _beam = click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps.")
 solver = together(
@@ -107,7 +128,9 @@ solver = together(
     _beam,
 )
 solvers = together(
-    click.option("--solvers", callback=_list, metavar="cqd,qto,…", help="By default all; qto up to 2,000 entities."),
+    click.option(
+        "--solvers", callback=comma_list, metavar="cqd,qto,…", help="By default all; qto up to 2,000 entities."
+    ),
     _beam,
 )
 queries = together(

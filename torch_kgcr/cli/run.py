@@ -30,10 +30,11 @@ def run(job: Job, **arguments: Any) -> None:
     from torch_kgcr import workflows
 
     result = workflows.run(job.graph(), progress=True, **arguments)
-    report = result.report
+    report, found = result.report, result.report.predictions
     best = report.overview_table().set_index("solver")["matched"].idxmax()
     job.finish(
         result.summary,
+        *(() if found is None else (("Predicted links", found.shown(10)), found.meaning, found.outlook() + "\n")),
         ("Link prediction", report.link_table()),
         (f"MRR of {best}, by query type and by what each pair reduces to", report.solvers[best].table().reset_index()),
         ("Mean MRR of every solver, and of three baselines that learn nothing", report.overview_table()),

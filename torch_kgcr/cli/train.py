@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 @command(
     click.option("--out", type=options.PATH, required=True, metavar="MODEL", help="The model file to write."),
     options.training,
-    click.option("--from", "start", type=options.PATH, metavar="MODEL", help="Train this further, such as ultra_4g."),
+    click.option(
+        "--from",
+        "start",
+        type=options.PATH,
+        metavar="MODEL",
+        help="Go on from this model, with any new links and names.",
+    ),
+    click.option("--all-links", is_flag=True, help="Once it is measured, train it on the held-out links too, for use."),
     click.option(
         "--negatives", type=click.IntRange(min=0), metavar="N", help="Sampled negatives a step, or 0 for all tails."
     ),
@@ -33,4 +40,5 @@ def train(job: Job, **arguments: Any) -> None:
     from torch_kgcr import workflows
 
     result = workflows.train(job.graph(), progress=True, **arguments)
-    job.finish(result.summary, ("Link prediction", result.report.link_table()), *result.report.findings())
+    title = "Link prediction" + ", before the held-out links were added" * result.report.on_all_links
+    job.finish(result.summary, (title, result.report.link_table()), *result.report.findings())

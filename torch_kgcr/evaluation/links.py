@@ -89,7 +89,9 @@ def evaluate_links(
     relations, slot, count = links[1].cpu().unique(return_inverse=True, return_counts=True)
     sums = ranks.new_zeros(len(count), len(METRICS)).index_add_(0, slot.repeat(2), metric_values(ranks))
     metrics.relations = [
-        {"relation": kg.relations[rel], "links": size, **dict(zip(METRICS, values, strict=True))}
+        {"relation": kg.relations[rel]}
+        | ({"name": kg.relations.label(rel)} if kg.relations.display else {})
+        | {"links": size, **dict(zip(METRICS, values, strict=True))}
         for rel, size, values in zip(
             relations.tolist(), count.tolist(), (sums / (2 * count[:, None])).tolist(), strict=True
         )

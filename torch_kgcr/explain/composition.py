@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -121,6 +121,7 @@ class Composition:
         tail: The model's best tail.
         residual_ratio: The share of that triple that no composition accounts for (Eq. 9).
         rationality: The mean Jaccard coefficient between the links of the head and those of each of its top 8.
+        display: The display names of any of the above.
     """
 
     head: str
@@ -130,12 +131,16 @@ class Composition:
     tail: str
     residual_ratio: float
     rationality: float
+    display: dict[str, str] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         """Returns ``entities`` as a table."""
         import pandas as pd
 
-        return pd.DataFrame(self.entities, columns=["entity", "weight", "connected"])
+        table = pd.DataFrame(self.entities, columns=["entity", "weight", "connected"])
+        if (names := table["entity"].map(self.display)).notna().any():
+            table.insert(1, "name", names)
+        return table
 
     def __repr__(self) -> str:
         return f"{self.to_frame()}\nresidual ratio {self.residual_ratio:.3f}, rationality {self.rationality:.3f}"
@@ -185,14 +190,18 @@ def explain(
     with evaluating(model):
         tail = scorer.score_tails(*row).argmax(1)
     columns = others[:top].tolist(), weights[:top].tolist(), connected_mask(index, head)[others[:top]].tolist()
+    shown, arrow = [head, int(tail), *columns[0]] if kg.entities.display else [], "^" * inverse
+    display = {kg.entities[entity]: kg.entities.label(entity) for entity in shown}
+    display |= {arrow + kg.relations[forward]: arrow + kg.relations.label(forward)} if kg.relations.display else {}
     return Composition(
         head=kg.entities[head],
-        relation="^" * inverse + kg.relations[forward],
+        relation=arrow + kg.relations[forward],
         view=view_of(model, scorer, view),
         entities=[{"entity": kg.entities[e], "weight": w, "connected": c} for e, w, c in zip(*columns, strict=True)],
         tail=kg.entities[int(tail)],
         residual_ratio=float(residual_ratio(model, kg.train, *row, tail)),
         rationality=float(jaccard(index, row[0].expand_as(others[:TOP]), others[:TOP]).mean()),
+        display=display,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING
 
@@ -58,6 +58,8 @@ class KnowledgeGraph:
         dropped: The number of input rows left out, by reason.
         notes: What else reading the graph left out, in sentences.
         source: The file or folder that it was read from, if any.
+        descriptive: The relations whose links give types or display names. A split of ours holds none of those links
+            out, and :func:`~torch_kgcr.predict` does not list them unless it is asked to.
 
     Example:
         >>> edges = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), edge_type=torch.tensor([0, 0]), num_nodes=3)
@@ -82,6 +84,7 @@ class KnowledgeGraph:
             num_relations = getattr(train, "num_relations", None) or int(torch.cat(parts, dim=1)[1].max()) + 1
         num_nodes, num_relations = sizes_of(*graphs, num_relations=num_relations)
         self.notes: list[str] = []
+        self.descriptive: tuple[str, ...] = ()
         self.source: Path | zipfile.Path | None = None
         self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
         self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")
@@ -229,10 +232,40 @@ class KnowledgeGraph:
             for old, new in ((self.entities, entities), (self.relations, relations))
         )
         graph = copy(self)
-        graph.entities, graph.relations = entities, relations
+        graph.entities = entities.described(self.entities.display, self.entities.types)
+        graph.relations = relations.described(self.relations.display)
         splits = (triples_of(self.split(split)) for split in SPLITS)
         splits = (torch.stack([entity[head], relation[rel], entity[tail]]) for head, rel, tail in splits)
         return graph.with_splits(triples[:, (triples >= 0).all(0)] for triples in splits)
+
+    def described(
+        self,
+        names: Mapping[str, str] | None = None,
+        types: Mapping[str, str | Sequence[str]] | None = None,
+        relation_names: Mapping[str, str] | None = None,
+    ) -> KnowledgeGraph:
+        """The same links, with display names and types.
+
+        Args:
+            names: The display name of any entities. Output shows it, and a question may use it.
+            types: The type or the types of any entities. They narrow predictions and answers.
+            relation_names: The display name of any relations.
+
+        Returns:
+            A new graph.
+        """
+        graph = copy(self)
+        lists = {name: (own,) if isinstance(own, str) else tuple(own) for name, own in (types or {}).items()}
+        graph.entities, graph.relations = (
+            self.entities.described(names, lists),
+            self.relations.described(relation_names),
+        )
+        return graph
+
+    def pooled(self) -> KnowledgeGraph:
+        """Returns a copy in which every link is a training link."""
+        links = triples_of(self.full)
+        return self.with_splits([links, links[:, :0], links[:, :0]])
 
     def sort_names(self) -> KnowledgeGraph:
         """Returns the same links with the names numbered in sorted order, as PyKEEN numbers them."""

@@ -1,5 +1,6 @@
 """Operations on sorted keys and on ranges, which everything sparse is made of."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -85,3 +86,36 @@ def pieces(count: Tensor, size: int) -> list[slice]:
 def repeats_in_row(ids: Tensor) -> Tensor:
     """A mask of the entries of ``[B, K]`` that stand further left in their row too."""
     return (ids[:, :, None] == ids[:, None, :]).tril(-1).any(2)
+
+
+class Best:
+    """The numbered items with the highest values among all that are offered.
+
+    Attributes:
+        items: Their numbers.
+        values: Their values.
+        notes: A second number that came with each.
+        cut: No item that was turned away has a higher value.
+    """
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.size, self.items, self.cut = size, torch.empty(0, dtype=torch.long, device=device), -torch.inf
+        self.values = self.notes = self.items.float()
+
+    def offer(self, values: Tensor, first: int, notes: Tensor | None = None) -> None:
+        """Takes ``values``, whose items are numbered on from ``first``. Minus infinity is never kept."""
+        kept = (values > self.cut).nonzero()[:, 0]
+        self.items, self.values = torch.cat([self.items, first + kept]), torch.cat([self.values, values[kept]])
+        self.notes = torch.cat([self.notes, (values if notes is None else notes)[kept]])
+        if len(self.values) > self.size:
+            self.values, order = self.values.topk(self.size)
+            self.items, self.notes, self.cut = self.items[order], self.notes[order], float(self.values[-1])
+
+    def sample(self) -> tuple[Tensor, Tensor]:
+        """The sorted items of a priority sample (Duffield et al. 2007), and how many items each stands for.
+
+        Each note must be an item's size, and its value the log of that over a uniform draw. Sums are then unbiased.
+        """
+        kept = self.values > self.cut
+        items, order = self.items[kept].sort()
+        return items, (math.exp(self.cut) / self.notes[kept][order]).clamp(min=1)

@@ -23,7 +23,7 @@ def random_split(kg: KnowledgeGraph, seed: int = 0) -> KnowledgeGraph:
 
     A link's split therefore depends neither on the order of the links nor, with few exceptions, on which others there
     are. A link stays with its mirrors (see :meth:`KnowledgeGraph.mirrored`), and every entity and relation keeps a
-    link in train.
+    link in train. So do all links that give a type or a display name.
 
     Args:
         kg: The graph. Its own splits are pooled.
@@ -41,7 +41,8 @@ def random_split(kg: KnowledgeGraph, seed: int = 0) -> KnowledgeGraph:
     widest = margin.new_zeros(kg.num_nodes + kg.num_relations)
     for ids in owners:
         widest.scatter_reduce_(0, ids, margin, "amax")
-    spare = ~torch.isin(margin, widest[widest > 0])
+    descriptive = torch.isin(triples[1], triples.new_tensor(kg.relations.ids_of(kg.descriptive, -1)))
+    spare = ~torch.isin(margin, widest[widest > 0]) & ~descriptive
     if len(draw) < 10 or len(first := margin[spare].unique()) < 2:
         raise TooFewLinks(
             f"too few links to hold out: of {len(draw):,}, only {int(spare.sum()):,} can go while every entity stays "
@@ -49,7 +50,7 @@ def random_split(kg: KnowledgeGraph, seed: int = 0) -> KnowledgeGraph:
         )
     test, val = (spare & (margin < _RANGE // 10) & side for side in (draw < _RANGE // 2, draw >= _RANGE // 2))
     if not (test.any() and val.any()):  # So few links that chance left a split empty.
-        test, val = margin == first[0], margin == first[1]
+        test, val = (spare & (margin == least) for least in first[:2])
     return kg.with_splits(triples[:, mask] for mask in (~(val | test), val, test))
 
 

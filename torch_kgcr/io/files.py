@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -108,3 +109,10 @@ def plain_name(path: File) -> Path:
 def locate(folder: File, *names: str) -> File | None:
     """The first of these files that a folder has, plain or packed."""
     return next((path for name in names for end in ("", *_PACKERS) if (path := folder / (name + end)).is_file()), None)
+
+
+def file_path(source: str | os.PathLike[str]) -> File:
+    """The file that a path stands for."""
+    if not (path := Path(source).expanduser()).is_file() or (path := unzipped(path)).is_dir():  # type: ignore[assignment]
+        raise InputError(f"{source}: no such file")
+    return path

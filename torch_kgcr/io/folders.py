@@ -60,6 +60,12 @@ def unread_note(folder: File) -> list[str]:
     return [f"Files not read: {', '.join(names)}."] if names else []
 
 
+def description_file(folder: File, kind: str) -> File | None:
+    """A folder's ``entity_names``, ``entity_types`` or ``relation_names`` file, if it has one."""
+    stem = kind if kind == "relation_names" else f"entity_{kind}"
+    return locate(folder, *(stem + suffix for suffix in tables.KINDS)) if folder.is_dir() else None
+
+
 def _only_copy(packed: File, files: list[File]) -> bool:
     return all(path.name.lower() != str(plain_name(packed)) for path in files)
 

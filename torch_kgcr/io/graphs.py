@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ import torch
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, random_split, temporal_split
 from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
-from torch_kgcr.io import betae, folders, names, objects, rdf
-from torch_kgcr.io.files import File, plain_name, unzipped
+from torch_kgcr.io import betae, folders, objects, rdf
+from torch_kgcr.io.descriptions import Descriptions
+from torch_kgcr.io.files import File, file_path, plain_name, unzipped
 from torch_kgcr.io.layout import Format
 from torch_kgcr.io.links import read_links
+from torch_kgcr.io.names import look_alikes, number, times
 from torch_kgcr.io.tables import frame_cells, read_cells
 
 EMBEDDED = {path.name: path for path in sorted((Path(__file__).parents[1] / "datasets" / "embedded").glob("*/"))}
@@ -37,6 +40,10 @@ def read_graph(
     ignore: Sequence[str | int] = (),
     entity_types: Sequence[str | int] | None = None,
     splits: Sequence[Any] | None = None,
+    names: Any = None,
+    types: Any = None,
+    relation_names: Any = None,
+    type_relation: str | None = None,
 ) -> KnowledgeGraph:
     """Reads a knowledge graph. Names are text, exactly as written.
 
@@ -64,6 +71,10 @@ def read_graph(
         entity_types: The columns of the head's and the tail's type, where ids start again in each type.
             Entities are then named ``type:id``.
         splits: The values that stand for train, validation and test in a split column.
+        names: The display names of entities: a dictionary, or a DataFrame or file of ids, names and optionally types.
+        types: Their types, likewise. An entity may have several rows, or types parted by ``;`` or ``|``.
+        relation_names: The display names of relations, likewise.
+        type_relation: A relation whose links give their heads' types, as ``rdf:type`` does.
 
     Returns:
         The graph, on the CPU or on the device of a ``Data``. Its ``dropped`` and ``notes`` say what was left out.
@@ -80,8 +91,9 @@ def read_graph(
     source = graph_path(source) if isinstance(source, str | os.PathLike) else objects.from_dataset(source)
     is_betae = isinstance(source, File) and betae.is_betae(source)
     parts = {} if is_betae or isinstance(source, KnowledgeGraph) else _parts(source)
+    of_links = Descriptions()
     if parts and not objects.has_ids(parts["train"]):
-        kg, whole = _from_tables(parts, options)
+        kg, whole = _from_tables(parts, options, of_links)
     elif temporal:
         raise InputError("this graph has no time column to split by")
     elif parts:
@@ -92,7 +104,27 @@ def read_graph(
     if isinstance(source, File):
         kg.notes += folders.unread_note(source) if parts and source.is_dir() else []
         kg.source = source.resolve() if isinstance(source, Path) else source
+    if not isinstance(source, KnowledgeGraph) or type_relation is not None:
+        of_links.add_links(kg := copy(kg), type_relation)
+    kg = _described(
+        of_links.apply(kg), source, {"names": names, "types": types, "relation_names": relation_names}, encoding
+    )
     return random_split(kg, split_seed) if split and whole else kg
+
+
+def _described(kg: KnowledgeGraph, source: Any, tables: dict[str, Any], encoding: str | None) -> KnowledgeGraph:
+    """The graph with the names and types that were given or, failing that, with those of its folder's files."""
+    found = Descriptions()
+    for kind, table in tables.items():
+        known = kg.relations if kind == "relation_names" else kg.entities
+        if table is not None:
+            found.add_table(file_path(table) if isinstance(table, str | os.PathLike) else table, kind, known, encoding)
+        elif isinstance(source, File) and (path := folders.description_file(source, kind)) is not None:
+            try:
+                found.add_table(path, kind, known, encoding)
+            except InputError as error:  # Nobody asked for this file, so the links are read without it.
+                kg.notes.append(f"Not read: {error}.")
+    return found.apply(kg)
 
 
 def graph_path(source: str | os.PathLike[str]) -> File:
@@ -132,14 +164,16 @@ def _parts(source: Any) -> dict[str, Any]:
     }
 
 
-def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph, bool]:
+def _from_tables(parts: dict[str, Any], options: Format, found_in: Descriptions) -> tuple[KnowledgeGraph, bool]:
     """The graph of one table for each split, and whether it came without a split."""
     tables = [_table(part, options, name if len(parts) > 1 else None) for name, part in parts.items()]
     if options.where and not any(table.attrs["where"] for table in tables):
         raise InputError(f"no table has the column {min(map(str, options.where))!r} of --where")
     if options.splits and "split" not in tables[0]:
         raise InputError(f"no column of {tables[0].attrs['source']} holds the values of --splits")
-    triples, entity_names, relations = names.number(tables, options)
+    triples, entity_names, relations = number(tables, options)
+    for table in tables:
+        found_in.add_columns(table)
     is_rdf = any(isinstance(part, File) and plain_name(part).suffix in rdf.KINDS for part in parts.values())
     entities = rdf.entity_names(entity_names) if is_rdf else entity_names
     found = dict(zip(parts, triples, strict=True))
@@ -152,7 +186,7 @@ def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph
                 f"in another split; pass --ignore {table.attrs['split']} to go by the files"
             )
     if options.temporal:
-        kg = temporal_split(torch.cat(triples, dim=1), names.times(tables), list(entities), relations)
+        kg = temporal_split(torch.cat(triples, dim=1), times(tables), list(entities), relations)
     else:
         kg = KnowledgeGraph.from_triples([found.get(split, triples[0][:, :0]) for split in SPLITS], entities, relations)
     kg.dropped |= sum((Counter(table.attrs["dropped"]) for table in tables), Counter())
@@ -160,7 +194,7 @@ def _from_tables(parts: dict[str, Any], options: Format) -> tuple[KnowledgeGraph
         kg.notes.append(f"Columns not read: {', '.join(skipped)}.")
     if (name := tables[0].attrs.get("split")) and kg.val.num_edges + kg.test.num_edges == 0:
         kg.notes.append(f"The column {name!r} holds no link out; pass --ignore {name} to have the links split.")
-    kg.notes += [] if is_rdf else names.look_alikes(relations) + names.look_alikes(entity_names)
+    kg.notes += [] if is_rdf else look_alikes(relations) + look_alikes(entity_names)
     return kg, len(found) == 1 and not options.temporal
 
 

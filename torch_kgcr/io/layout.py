@@ -59,6 +59,18 @@ def word(name: str) -> str:
     return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", re.sub(r"[\W_]", "", name.casefold()))
 
 
+def companion(names: Sequence[str], position: int, endings: str) -> int | None:
+    """The column that is named after another, with one of some endings: ``drug_name`` for ``drug`` or ``drug_id``."""
+    plain = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
+    stem = re.sub(r"(?<=.)(id|code|index|uri|iri)$", "", plain[position])
+    fits = [
+        i
+        for i, name in enumerate(plain)
+        if i != position and re.fullmatch(f"(?:{stem}|{plain[position]})({endings})", name)
+    ]
+    return fits[0] if len(fits) == 1 else None
+
+
 def header_line(rows: Sequence[Sequence[str]], options: Format) -> int:
     """The line among the first rows that names the columns, or 0."""
     if options.header is not None:
@@ -121,7 +133,9 @@ def _by_name(cells: pd.DataFrame, words: list[str]) -> list[int]:
     def named(wanted: set[str]) -> list[int]:
         found = [i for i, name in enumerate(words) if name in wanted]  # "relation" wins over "relation_type".
         exact = [i for i in found if names[i].casefold() in wanted]
-        return exact or [i for i in found if not names[i].casefold().endswith("type")] or found
+        found = exact or [i for i in found if not names[i].casefold().endswith("type")] or found
+        ids = [i for i in found if names[i].casefold().endswith("id")]  # Beside an id, a name is for display.
+        return ids if len(found) == 2 and len(ids) == 1 and companion(names, ids[0], "name") in found else found
 
     # A matching pair settles it: beside subject and object, "source" is where the row came from.
     pairs = [pair for pair in ENDS if set(pair) <= set(words)] or ENDS

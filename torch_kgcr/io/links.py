@@ -7,18 +7,30 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
-from torch_kgcr.io.layout import ENDS, NESTED, RELATIONS, ROLES, Format, ambiguous, column, link_columns, values
+from torch_kgcr.io.layout import (
+    ENDS,
+    NESTED,
+    RELATIONS,
+    ROLES,
+    Format,
+    ambiguous,
+    column,
+    companion,
+    link_columns,
+    values,
+)
 from torch_kgcr.io.tables import filled
 
 ONE_RELATION = "link"
-_TRUE = r"\+|\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?|correct|valid|right|accepted"
-_FALSE = r"-|0(\.0*)?|-1(\.0*)?|f(alse)?|n(ot?)?|neg(ative|ated)?|incorrect|invalid|wrong|rejected"
+TRUE = r"\+|\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?|correct|valid|right|accepted"
+FALSE = r"-|0(\.0*)?|-1(\.0*)?|f(alse)?|n(ot?)?|neg(ative|ated)?|incorrect|invalid|wrong|rejected"
 _SURELY_FALSE = ["false", "negative", "negated", "not", "incorrect", "invalid", "wrong", "rejected"]
 _TRUTH_NAME = r"(is|has)?_?(label|y|true|false|truth|negat(ed|ive|ion)|positive|valid|correct|exists?|holds|polarity)"
 _SPLIT_NAME = (
     r"(\w*[_ ])?(split|partition|fold|subset|is_?(train|test|val\w*)|(train|test|val\w*)_mask)(_(id|name|\d+))?"
 )
 _SPLIT_WORD = r"tr(n|ain(ing)?)?|learn|va(l(id(ation)?)?)?|dev|eval|te|tst|test(ing)?|h[eo]ld[ _-]?out"
+_KINDS = "types?|kinds?|category|class"
 _TYPE_WORDS = ("type", "kind", "category", "class", "namespace", "ns", "db", "prefix", "label")
 
 
@@ -74,7 +86,27 @@ def read_links(cells: pd.DataFrame, options: Format) -> pd.DataFrame:
             table.attrs["skipped"] = [name for name in table.attrs["skipped"] if names.index(name) not in types]
         elif types:
             table[f"{end}_type"], table.attrs["types"] = cells[types[i]], ",".join(names[i] for i in types)
+    _add_descriptions(table, cells, roles, extras, types if options.entity_types or _of_the_ends(names, types) else [])
     return table
+
+
+def _of_the_ends(names: list[str], types: list[int]) -> bool:
+    """Whether two columns are surely the head's type and the tail's."""
+    return tuple(re.sub(rf"[\W_]|({_KINDS})$", "", names[i].casefold()) for i in types) in ENDS
+
+
+def _add_descriptions(
+    table: pd.DataFrame, cells: pd.DataFrame, roles: dict[str, int], extras: list[int], types: list[int]
+) -> None:
+    """Adds the display names as ``head_name`` and so on, and the types as ``head_is`` and ``tail_is``."""
+    names = cells.attrs["names"]
+    found = {f"{role}_name": companion(names, roles[role], "name|title") for role in ROLES if role in roles}
+    for i, end in enumerate(ROLES[::2]):
+        found[f"{end}_is"] = types[i] if types else companion(names, roles[end], _KINDS)
+    for key, at in found.items():
+        if at is not None and at in (*extras, *types):
+            table[key] = cells[at]
+            table.attrs["skipped"] = [name for name in table.attrs["skipped"] if name != names[at]]
 
 
 def _has(cells: pd.DataFrame, name: str | int) -> bool:
@@ -131,12 +163,12 @@ def _check_truth(cells: pd.DataFrame, i: int, shown: list[int]) -> None:
         way_out = f"Add each such link's reverse, and pass --ignore {name} to read every row from head to tail."
         raise ambiguous(cells, shown, f"the column {name!r} calls some links undirected", way_out)
     labelled = re.fullmatch(_TRUTH_NAME, name.casefold()) and len(found) <= 3
-    true = found[found.str.fullmatch(_TRUE)]
-    flags = found.str.fullmatch(f"{_TRUE}|{_FALSE}").sum() == len(found) or found.isin(_SURELY_FALSE).any()
+    true = found[found.str.fullmatch(TRUE)]
+    flags = found.str.fullmatch(f"{TRUE}|{FALSE}").sum() == len(found) or found.isin(_SURELY_FALSE).any()
     varies = len(found) > 1 or not filled(cells[i]).all()
     negating = re.search("neg|false", name.casefold())
     if (varies and (flags or labelled)) or (flags and labelled and bool(negating) == bool(len(true))):
-        false = found[found.str.fullmatch(_FALSE)]
+        false = found[found.str.fullmatch(FALSE)]
         blank = not filled(cells[i]).all() and (negating or len(false) == len(found))  # Only false rows are marked.
         keep = next(iter(false if negating else true), "" if blank else "VALUE")
         problem = f"the column {name!r} ({', '.join(sorted(found[:5]))}) may say that some rows are false"

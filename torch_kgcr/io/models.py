@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
 from torch_kgcr.io import pretrained
 from torch_kgcr.nn import Fusion, Solver
+from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
@@ -40,8 +42,15 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
         record = Record.of(kg, Recipe(description["class"], **{name: description["settings"][name] for name in known}))
     _check_links(model, record)
     # The names are a tensor because a safetensors header is limited to 100 MB.
-    names = json.dumps([record.entities.names, record.relations.names]).encode()
-    tensors = {"names": torch.frombuffer(bytearray(names), dtype=torch.uint8)}
+    entities, relations = record.entities, record.relations
+    texts = {
+        "names": [entities.names, relations.names],
+        "display": [entities.display, entities.types, relations.display],
+    }
+    tensors = {
+        key: torch.frombuffer(bytearray(json.dumps(text), "ascii"), dtype=torch.uint8) for key, text in texts.items()
+    }
+    tensors |= {} if record.earlier_links is None else {"earlier_links": record.earlier_links.int()}
     tensors |= {"links": record.links.int(), "val_links": record.val_links.int()}
     if isinstance(model, Solver) and model.is_bound:
         tensors["observed"] = triples_of(model.observed.data()).int()
@@ -52,6 +61,10 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
         "history": record.history,
         "interrupted": record.interrupted,
         "solvers": record.solvers,
+        "odds": record.odds and asdict(record.odds),
+        "reliability": record.reliability,
+        "held_out": record.held_out,
+        "all_links": record.all_links,
     }
     write_tensors(path, "model", tensors, about)
 
@@ -125,9 +138,10 @@ def read_record(path: str | Path) -> Record:
 
 def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
     entities, relations = json.loads(tensors["names"].numpy().tobytes())
+    display = json.loads(tensors["display"].numpy().tobytes()) if "display" in tensors else [{}, {}, {}]
     return Record(
-        Vocabulary(entities, "entity"),
-        Vocabulary(relations, "relation"),
+        Vocabulary(entities, "entity").described(*display[:2]),
+        Vocabulary(relations, "relation").described(display[2]),
         tensors["links"].long(),
         Recipe(**about["recipe"]),
         about["history"],
@@ -135,6 +149,9 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         group(tensors, "calibration"),
         about["solvers"],
         tensors["val_links"].long(),
+        odds=(odds := about.get("odds")) and Odds(tuple(odds["values"]), odds["ceiling"]),
+        earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
+        **{name: about[name] for name in ("reliability", "held_out", "all_links") if name in about},
     )
 
 

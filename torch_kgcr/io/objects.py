@@ -40,7 +40,9 @@ def from_ids(sources: list[Any]) -> KnowledgeGraph:
     assert train is not None
     if any(part and part[1:] != train[1:] for part in (val, test)):
         raise InputError("the splits number their entities or relations differently; build them on one vocabulary")
-    return KnowledgeGraph(train[0], val[0] if val else None, test[0] if test else None, *train[1:])
+    kg = KnowledgeGraph(train[0], val[0] if val else None, test[0] if test else None, *train[1:])
+    typed = isinstance(sources[0], HeteroData)
+    return kg.described(types={name: name.rpartition(":")[0] for name in kg.entities}) if typed else kg
 
 
 def is_split(source: Any) -> bool:

@@ -10,8 +10,11 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex, Vocabulary, triples_of
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io import betae, query2box
-from torch_kgcr.io.files import File, read_text, unzipped
-from torch_kgcr.query.sparql import parse_text
+from torch_kgcr.io.files import File, plain_name, read_text, unzipped
+from torch_kgcr.io.layout import Format
+from torch_kgcr.io.links import place
+from torch_kgcr.io.tables import KINDS, read_cells
+from torch_kgcr.query.sparql.parser import Select, parse_select, parse_selects, parse_text
 
 
 def holds_queries(path: File, split: str) -> bool:
@@ -92,3 +95,21 @@ def _check_split(theirs: KnowledgeGraph, kg: KnowledgeGraph, split: str, path: F
             f"{path} was made from another split of the graph: {int(seen.sum()):,} of its {split} links are observed "
             "here; use the folder itself as the graph, or the --split-seed that it was made with"
         )
+
+
+def read_questions(path: File) -> list[tuple[str, str, Select]]:
+    """The place, text and parse of each query in a SPARQL file, or in a table's ``sparql`` or ``query`` column."""
+    if plain_name(path).suffix not in KINDS[2:]:
+        found = parse_selects(read_text(path), str(path))
+        return [(f"{path}, the query at line {line}", text, select) for line, text, select in found]
+    cells = read_cells(path, Format((1, 2), 1, "\t" if plain_name(path).suffix in (".tsv", ".tab") else ","))
+    names = [name.casefold() for name in cells.attrs["names"]]
+    if not (columns := [names.index(name) for name in ("sparql", "query", "question") if name in names]):
+        raise InputError(f"{path} needs a column of queries under the header sparql or query")
+    questions = []
+    for line, text in cells[columns[0]].astype(str).items():
+        try:
+            questions.append((place(cells, line), text, parse_select(text)))
+        except InputError as error:
+            raise InputError(f"{place(cells, line)}: {error}") from None
+    return questions

@@ -14,6 +14,8 @@ from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, pla
 from torch_kgcr.io.layout import NESTED, Format, header_line
 
 KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
+BINARY_KINDS = (".parquet", ".pq", ".xlsx", ".xlsm")
+TYPED_KINDS = (".parquet", ".pq", ".jsonl", ".ndjson")
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**17
 
@@ -24,8 +26,8 @@ def read_cells(path: File, options: Format) -> pd.DataFrame:
     Its ``attrs`` are the ``source``, the ``unit`` of its index, the columns' ``names``, and whether they are ``named``.
     """
     kind = plain_name(path).suffix
-    if kind in (".parquet", ".pq", ".jsonl", ".ndjson"):
-        return frame_cells(_read_parquet(path) if kind[1] == "p" else _read_json(path, options), str(path), options)
+    if kind in TYPED_KINDS:
+        return frame_cells(read_frame(path, options), str(path), options)
     if kind in (".xls", ".ods", ".json", ".pkl", ".tar", ".tgz", ".7z", ".zst", ".trix"):
         raise InputError(f"{path}: cannot read {kind} files; save it as CSV, TSV, JSON Lines, Parquet, .xlsx or Turtle")
     raw = _read_excel(path, options.sheet) if kind in (".xlsx", ".xlsm") else _read_delimited(path, options)
@@ -48,6 +50,11 @@ def read_cells(path: File, options: Format) -> pd.DataFrame:
     cells = cells if repeated is None else cells[~repeated]
     cells.attrs |= {"named": header > 0, "repeated_headers": 0 if repeated is None else int(repeated.sum())}
     return cells
+
+
+def read_frame(path: File, options: Format) -> pd.DataFrame:
+    """A file of one of ``TYPED_KINDS``, whose values keep their types."""
+    return _read_parquet(path) if plain_name(path).suffix[1] == "p" else _read_json(path, options)
 
 
 def frame_cells(frame: pd.DataFrame, source: str, options: Format) -> pd.DataFrame:

@@ -78,6 +78,7 @@ class BatchSettings:
         hide_pairs: Whether it is kept from every link between the same two entities too: NBFNet's ``remove_one_hop``.
         max_steps: An epoch ends after this many steps. With ``None``, it takes every fact.
         val_links: The validation links that judge an epoch. With ``None``, as many as need 2.5 × 10⁸ scores.
+            With 0, the last epoch is kept.
     """
 
     batch_size: int = 100
@@ -90,7 +91,7 @@ class BatchSettings:
 
     def __post_init__(self) -> None:
         require_positive(batch_size=self.batch_size, tails_per_row=self.tails_per_row)
-        require_positive(max_steps=self.max_steps, val_links=self.val_links)
+        require_positive(max_steps=self.max_steps, val_links=self.val_links or None)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
 from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.recipe import Recipe
 
 
@@ -27,6 +28,11 @@ class Record:
         solvers: For each solver, the settings that won on validation queries. The best solver comes first.
         val_links: The ``[3, E]`` triples that it was validated on.
         inductive: The model's attribute of that name: see :class:`~torch_kgcr.nn.ReadsGraph`.
+        odds: What turns its scores for a link into a probability.
+        reliability: How that held on test links: the ``predicted`` and ``found`` shares of each range of probabilities.
+        held_out: Its link metrics by split, if they were measured.
+        all_links: Whether it was then trained on the held-out links too, so that it cannot be measured again.
+        earlier_links: If it was trained from another model, the triples that only that one was trained on.
     """
 
     entities: Vocabulary
@@ -39,6 +45,11 @@ class Record:
     solvers: dict[str, dict[str, Any]] = field(default_factory=dict)
     val_links: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.long, device="cpu"))
     inductive: str | None = None
+    odds: Odds | None = None
+    reliability: list[dict[str, float]] = field(default_factory=list)
+    held_out: dict[str, dict[str, Any]] = field(default_factory=dict)
+    all_links: bool = False
+    earlier_links: Tensor | None = None
 
     @classmethod
     def of(cls, kg: KnowledgeGraph, recipe: Recipe, **fields: Any) -> "Record":
@@ -51,7 +62,43 @@ class Record:
 
         For a model without a table of entities, a graph of other entities keeps their ids. Rules with constants need
         the model's, so for those a graph with over half of its entities gets them, and new entities come after.
+
+        New rows move a few old links to another split. If the model was trained from an earlier one, those that were
+        held out that way go back, as they did in its training.
         """
+        kg = self._renumbered(kg)
+        if self.earlier_links is None or self.all_links:
+            return kg
+        settled = self.resplit(kg)
+        moved = settled.train.num_edges - kg.train.num_edges + abs(settled.test.num_edges - kg.test.num_edges)
+        return settled if 0 < moved <= (kg.val.num_edges + kg.test.num_edges) / 10 else kg
+
+    def resplit(self, kg: KnowledgeGraph) -> KnowledgeGraph:
+        """Returns ``kg`` with every link that the model was trained on in train, and none that chose it in test."""
+        links, sizes = triples_of(kg.full), (kg.num_nodes, kg.num_relations)
+        split = torch.repeat_interleave(links.new_tensor([data.num_edges for data in (kg.train, kg.val, kg.test)]))
+        for latest, own in enumerate((self.trained_on(), self.val_links)):
+            seen = torch.isin(triple_keys(links, *sizes), triple_keys(self.by_ids_of(kg, own).to(kg.device), *sizes))
+            split = split.where(~seen, split.clamp(max=latest))
+        return kg.with_splits(links[:, split == i] for i in range(3))
+
+    def trained_on(self) -> Tensor:
+        """Returns the ``[3, E]`` triples that it or an earlier model was trained on."""
+        return self.links if self.earlier_links is None else torch.cat([self.links, self.earlier_links], dim=1)
+
+    def extended(self, kg: KnowledgeGraph) -> KnowledgeGraph:
+        """Returns ``kg`` under the model's ids, with any new names after them. It must have over half of the old."""
+        pairs = (self.entities, kg.entities), (self.relations, kg.relations)
+        new = [[name for name in theirs if name not in own] for own, theirs in pairs]
+        if self.inductive or any(2 * (len(b) - len(more)) <= len(a) for (a, b), more in zip(pairs, new, strict=True)):
+            return self._renumbered(kg)
+        entities, relations = (
+            Vocabulary([*own, *more], own.kind, theirs.strings).described(own.display, own.types)
+            for (own, theirs), more in zip(pairs, new, strict=True)
+        )
+        return kg.renumber(entities, relations)
+
+    def _renumbered(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         if self.inductive == "all":
             return kg
         entities = self.entities
@@ -64,7 +111,8 @@ class Record:
             return kg.renumber(entities, self.relations)
         except InputError as error:
             others = "ultra_4g" if self.inductive else "nbfnet, rules or ultra, which need no table of entities"
-            raise InputError(f"the model is from another graph: {error}; train one on this, or use {others}") from None
+            ways = "train one on this (with --from MODEL, if the graph has only grown),"
+            raise InputError(f"the model is from another graph: {error}; {ways} or use {others}") from None
 
     def check(self, kg: KnowledgeGraph, split: str = "test") -> None:
         """Refuses a graph on which the model cannot be measured.
@@ -73,9 +121,16 @@ class Record:
             kg: The graph. It must have the model's ids, and hold out none of its training links.
             split: The split to be measured. If it is ``"test"``, the model must not have been validated on it.
         """
-        if self.align(kg) is not kg:
+        if self._renumbered(kg) is not kg:
             raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
-        kg.check_held_out(self.by_ids_of(kg, self.links))
+        try:
+            kg.check_held_out(self.by_ids_of(kg, self.trained_on()))
+        except InputError:
+            if not self.all_links:
+                raise
+            raise InputError(
+                "the model was trained on all links, so these cannot measure it; train one without --all-links"
+            ) from None
         validated = self.by_ids_of(kg, self.val_links)
         validated, test = (
             triple_keys(links, kg.num_nodes, kg.num_relations) for links in (validated, triples_of(kg.test).cpu())

@@ -28,6 +28,7 @@ def plot_composition(compositions: Composition | Mapping[str, Composition]) -> F
     columns, first = min(2, len(named)), next(iter(named.values()))
     names = [row["entity"] for composition in named.values() for row in composition.entities]
     short = short_names([first.head, first.relation, *names])
+    short |= {name: text for composition in named.values() for name, text in composition.display.items()}
     rows = math.ceil(len(named) / columns)
     figure, axes = new_figure(2 + 4.2 * columns, 0.9 + rows * (0.8 + 0.27 * len(first.entities)), rows, columns)
     for ax, (name, composition) in zip(axes, named.items(), strict=False):

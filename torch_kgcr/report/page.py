@@ -14,7 +14,7 @@ from torch_kgcr.evaluation.results import MRRS
 from torch_kgcr.query import to_sparql
 from torch_kgcr.report.comparisons import comparison_latex
 from torch_kgcr.report.composite_plots import plot_composition, plot_residuals, plot_risk
-from torch_kgcr.report.plots import plot_hardness, plot_solvers, plot_strata, plot_training
+from torch_kgcr.report.plots import plot_hardness, plot_reliability, plot_solvers, plot_strata, plot_training
 from torch_kgcr.report.results import Report
 from torch_kgcr.report.style import to_png
 from torch_kgcr.report.tables import numeric_columns, text_rows, to_csv, to_latex
@@ -23,10 +23,11 @@ from torch_kgcr.symbolic.reasoning import ReasoningTrees
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
 PAGE = "report.html"
+_ON_THE_PAGE = 1000
 _LISTING = ".report-files"
 _STEMS = (
     "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
-    "|relations"
+    "|relations|predictions|trust|precision|reliability"
     r"|composition|composite_reasoning|risk|residual_ratio|tree_\d|report"
     "|overview|differences|comparison(_mrr|_matched_mrr)?"
 )
@@ -57,9 +58,13 @@ def write_report(folder: str | Path, report: Report) -> Path:
     environment = Environment(
         loader=PackageLoader("torch_kgcr.report", "."), autoescape=True, undefined=StrictUndefined
     )
+    shown = dict(tables)
+    if report.predictions is not None:
+        links = report.predictions.shown(_ON_THE_PAGE)
+        shown |= {"first_links": links[:10], "further_links": links[10:]}
     page = environment.get_template("page.html.jinja").render(
         report=report,
-        tables={name: (list(table), text_rows(table), numeric_columns(table)) for name, table in tables.items()},
+        tables={name: (list(table), text_rows(table), numeric_columns(table)) for name, table in shown.items()},
         matrix=report.hardness.matrix(shares=True) if report.hardness else None,
         images={name: base64.b64encode(png).decode() for name, png in images.items()},
         trees={name: text for name, (text, _) in trees.items()},
@@ -82,6 +87,8 @@ def write_report(folder: str | Path, report: Report) -> Path:
 
 def _figures(report: Report) -> dict[str, Figure]:
     figures = {}
+    if report.predictions is not None and report.predictions.reliability:
+        figures["reliability"] = plot_reliability(report.predictions.reliability)
     if report.record is not None and report.record.history:
         figures["training"] = plot_training(report.record.history)
     if report.hardness:

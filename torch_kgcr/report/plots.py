@@ -116,3 +116,17 @@ def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
     bars, names = axes[0].get_legend_handles_labels()
     figure.legend([*bars, dots], [*names, "matched MRR"], loc="outside upper center", ncols=across, frameon=False)
     return figure
+
+
+def plot_reliability(reliability: Sequence[Mapping[str, float]]) -> Figure:
+    """Returns a figure of a model's ``record.reliability``: how often links of each probability were hidden ones."""
+    figure, (ax,) = new_figure(4.6, 4.2)
+    predicted, found, links = (np.array([row[key] for row in reliability]) for key in ("predicted", "found", "links"))
+    ax.plot([0, 1], [0, 1], "--", color=GREY, label="as predicted")
+    doubt = 2 * found * (1 - found) / np.sqrt(links.clip(min=1))
+    ax.errorbar(predicted, found, doubt, fmt="o-", color=COLORS[0], capsize=2, label="found", clip_on=False)
+    ax.set(xlabel="predicted chance of being a hidden link", ylabel="share that were", xlim=(0, 1), ylim=(0, 1))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.legend(frameon=False, loc="upper left")
+    return figure

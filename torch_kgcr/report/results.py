@@ -13,6 +13,7 @@ from torch_kgcr.graph import KnowledgeGraph, graph_health
 from torch_kgcr.query import to_sparql
 from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.report.comparisons import beside
+from torch_kgcr.report.predictions import Predictions
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.training import Record
 
@@ -35,6 +36,7 @@ class Report:
         comparison: The paired comparison of ``solvers``.
         published: Published MRR to set beside it.
         caveats: Sentences that a reader must know first.
+        predictions: The links that the graph seems to lack. The page opens with them.
     """
 
     title: str
@@ -50,11 +52,17 @@ class Report:
     comparison: Comparison | None = None
     published: pd.DataFrame | None = None
     caveats: list[str] = field(default_factory=list)
+    predictions: Predictions | None = None
 
     @property
     def hardness(self) -> Audit | None:
         """The audit that says how hard the graph's queries are: a balanced one is level by design."""
         return self.audit if self.classic is None else self.classic
+
+    @property
+    def on_all_links(self) -> bool:
+        """Whether the model went on to train on the held-out links."""
+        return self.record is not None and self.record.all_links
 
     def graph_table(self) -> pd.DataFrame:
         """Returns the graph's size and health."""
@@ -117,6 +125,10 @@ class Report:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Returns every table that a reader would look at, by file name."""
         tables = {"graph": self.graph_table()}
+        if self.predictions is not None:
+            tables["trust"] = self.predictions.trust_table(getattr(self.link_metrics.get("test"), "relations", ()))
+            tables["precision"] = pd.DataFrame(self.predictions.precision().items(), columns=["top", "expected share"])
+            tables |= {"reliability": pd.DataFrame(bins)} if (bins := self.predictions.reliability) else {}
         if self.link_metrics:
             tables["link_prediction"] = self.link_table()
             tables |= {"relations": table} if len(table := self.relation_table()) else {}
@@ -140,13 +152,14 @@ class Report:
         return tables
 
     def listings(self) -> dict[str, pd.DataFrame]:
-        """Returns the long tables, for programs: each query in SPARQL, and each pair with its labels and ranks."""
+        """Returns the long tables, for programs: predicted links, queries in SPARQL, and pairs with their ranks."""
+        predicted = {} if self.predictions is None else {"predictions": self.predictions.to_frame()}
         if self.audit is None:
-            return {}
+            return predicted
         texts = [to_sparql(self.kg.decode(query)) for query in self.audit.queries]
         ranks = {f"rank_{name}": results.ranks.numpy() for name, results in self.solvers.items()}
         ranks |= {f"matched_rank_{name}": results.matched_ranks.numpy() for name, results in self.solvers.items()}
-        return {
+        return predicted | {
             "queries": pd.DataFrame(enumerate(texts), columns=["query", "sparql"]),
             "pairs": self.audit.pairs(self.kg).assign(**ranks),
         }
@@ -161,6 +174,8 @@ class Report:
             sentences.append(
                 f"For a held-out link, the model puts the right entity first {metrics['hits@1']:.1%} of the time "
                 f"and in its top ten {metrics['hits@10']:.1%} of the time (MRR {metrics['mrr']:.3f})."
+                + " That was measured before the held-out links were added to its training."
+                * self.on_all_links
             )
             if mirrored := getattr(metrics, "mirrored", 0):
                 rest = getattr(metrics, "without_mirrors", None)
@@ -182,7 +197,7 @@ class Report:
         if (composition := self.composition) is None:
             return ""
         joined, head = sum(row["connected"] for row in composition.entities), self.kg.entities.labels[composition.head]
-        relation = self.kg.relations.labels.get(composition.relation, composition.relation)
+        relation = (self.kg.relations.labels | composition.display).get(composition.relation, composition.relation)
         return (
             f"For ({head}, {relation}, ?), {joined} of the {len(composition.entities)} entities that the model relies "
             "on most share a neighbour with the head."

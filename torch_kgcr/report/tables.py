@@ -4,6 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from torch_kgcr.io.sheets import guarded
+
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -18,13 +20,7 @@ def _with_labels(table: pd.DataFrame) -> pd.DataFrame:
 
 def to_csv(table: pd.DataFrame) -> str:
     """Returns ``table`` as CSV. Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    table = _with_labels(table)
-
-    def guarded(texts: Any) -> Any:
-        return texts.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
-
-    texts = {name: guarded(column) for name, column in table.items() if pd.api.types.is_string_dtype(column)}
-    return table.assign(**texts).to_csv(index=False, lineterminator="\n")
+    return guarded(_with_labels(table)).to_csv(index=False, lineterminator="\n")
 
 
 def cell_text(value: Any, column: str = "") -> str:

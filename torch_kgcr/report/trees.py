@@ -22,6 +22,9 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
     short = short_names(map(str, names))
     below, leaves, place = nx.dfs_successors(tree.to_undirected(), 0), count(), {}
 
+    def shown(part: dict[str, Any], key: str) -> str:
+        return part.get("name", short[str(part[key])])
+
     def lay_out(node: int) -> float:
         heights = [lay_out(child) for child in below.get(node, [])] or [-next(leaves)]
         place[node] = (-tree.nodes[node]["depth"], sum(heights) / len(heights))
@@ -34,7 +37,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
     ax.set_axis_off()
     boxes = {
         node: ax.annotate(
-            label(short[str(tree.nodes[node]["entity"])], 17, 3), position, ha="center", va="center", fontsize=9,
+            label(shown(tree.nodes[node], "entity"), 17, 3), position, ha="center", va="center", fontsize=9,
             bbox={"boxstyle": "round,pad=0.4", "facecolor": "white" if node else "#dcecf7", "edgecolor": COLORS[0]},
         )
         for node, position in place.items()
@@ -46,7 +49,7 @@ def draw_tree(tree: nx.DiGraph) -> Figure:
         middle = [(a + b) / 2 for a, b in zip(place[head], place[tail], strict=True)]
         above = place[max(head, tail)][1] >= place[min(head, tail)][1]
         ax.annotate(
-            label(short[str(edge["relation"])], 20), middle, (0, 7 if above else -7), textcoords="offset points",
+            label(shown(edge, "relation"), 20), middle, (0, 7 if above else -7), textcoords="offset points",
             ha="center", va="bottom" if above else "top", fontsize=8, color=style["color"],
         )  # fmt: skip
     keys = [

@@ -144,6 +144,8 @@ class Audit:
             "reduces_to": pd.Index([residual.name for residual in self.residuals])[self.label.cpu().numpy()],
             "missing_links": self.missing_links.cpu().numpy(),
         }
+        if kg is not None and kg.entities.display:
+            columns["answer_name"] = pd.Index(list(kg.entities.labels.values()))[answer]
         return pd.DataFrame(columns)
 
     def __len__(self) -> int:

@@ -80,8 +80,10 @@ class ReasoningTrees:
         self._trace(self.batch.shape, 0, tree, whole=cost[0] != NO_TREE)
         if kg is not None:
             for _, node in tree.nodes(data=True):
+                node |= {"name": kg.entities.label(node["entity"])} if kg.entities.display else {}
                 node["entity"] = kg.entities[node["entity"]]
             for *_, edge in tree.edges(data=True):
+                edge |= {"name": kg.relations.label(edge["relation"])} if kg.relations.display else {}
                 edge["relation"] = kg.relations[edge["relation"]]
         return tree
 

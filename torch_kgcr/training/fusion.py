@@ -27,6 +27,7 @@ from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.training.aside import set_aside
 from torch_kgcr.training.loop import Trainer, seeded
+from torch_kgcr.training.odds import fit_odds
 from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
 from torch_kgcr.training.rules.mining import count_constants, mine_rules
 from torch_kgcr.training.rules.weights import learn_weights
@@ -100,9 +101,10 @@ def fit_fusion(
         sample = sample_links(scorer.scorer, scorer.observed, answers, seed)
         plain, full = fitted_weights(sample, kg.num_relations, joined)
         stand_in.calibration.weight[:] = fusion.calibration.weight[:] = full
-        rows = sample_rows(scorer.observed, answers, min(40_000, 2 * links_to_rank(kg.num_nodes, 5e9)), 0.1, generator)
+        rows = sample_rows(scorer.observed, answers, min(40_000, 2 * links_to_rank(kg.num_nodes, 5e9)), 0.5, generator)
         rows = rows._replace(weight=rows.weight * odds_against(scorer.observed, answers))
         lists = shortlists(scorer, rows, answers, progress)
+    hidden = 9 * (kg.full.num_edges - part.train.num_edges - unseen.shape[1]) / part.train.num_edges
     del part, stand_in, scorer, sample
 
     val, known = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))], TripleIndex(kg.full)
@@ -111,8 +113,10 @@ def fit_fusion(
         rel, order = rel.sort(stable=True)
         rows = Rows(head[order], rel, torch.ones_like(rel).float())
         choosing = shortlists(fusion.bound(), rows, answers, progress, known)
-    fusion.reranker = _reranker(lists, choosing, kg.num_relations, joined, seed, progress)
+    fusion.reranker = _reranker(lists, choosing, hidden, kg.num_relations, joined, seed, progress)
     _choose_trust(fusion, plain, full, known, val)
+    if record is not None:
+        fusion.record.odds, fusion.record.reliability = fit_odds(fusion, kg, seed, progress)
     return fusion.eval()
 
 
@@ -137,7 +141,7 @@ def _choose_trust(fusion: Fusion, plain: Tensor, full: Tensor, known: TripleInde
 
 
 def _reranker(
-    train: Shortlists, val: Shortlists, num_relations: int, joined: bool, seed: int, progress: bool
+    train: Shortlists, val: Shortlists, hidden: float, num_relations: int, joined: bool, seed: int, progress: bool
 ) -> Reranker:
     with seeded(seed, train.rel.device), torch.device("cpu"):
         network = Reranker(num_relations).to(train.rel.device)
@@ -147,7 +151,7 @@ def _reranker(
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(used / (features.std(0).nan_to_num() + 0.05))
     schedule = Schedule(epochs=EPOCHS, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
-    trainer = Trainer(RerankingTask(network, train, val), schedule, seed)
+    trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed)
     trainer.run(progress=progress)
     trainer.best()
     return network

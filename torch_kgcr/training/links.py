@@ -53,7 +53,8 @@ class LinkTask(Task):
         if len(self.index.tails) == 0:
             raise InputError("the graph has no training links")
         self.facts = Batches(self.index, recipe.batches.batch_size, recipe.batches.tails_per_row)
-        self.val = held_out_links(model, kg, "val", recipe.batches.val_links or links_to_rank(kg.num_nodes, 2.5e8))
+        most = links_to_rank(kg.num_nodes, 2.5e8) if recipe.batches.val_links is None else recipe.batches.val_links
+        self.val = held_out_links(model, kg, "val", most) if most else None
         self.known = TripleIndex(kg.full)
         self.sparse = isinstance(model, KGEModel)  # Only ours can score some tails, and so touch few rows.
         self.rebinds = hasattr(model, "bind") and getattr(model, "reads_targets", True)
@@ -148,6 +149,8 @@ class LinkTask(Task):
         return sum(terms)
 
     def validate(self, module: Module) -> float:
+        if self.val is None:
+            return torch.nan
         return link_metrics(link_ranks(module, self.known, self.val, observed=self.kg.train))["mrr"]
 
     def identity(self, seed: int) -> str:

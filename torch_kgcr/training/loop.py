@@ -48,7 +48,10 @@ class Task(ABC):
 
     @abstractmethod
     def validate(self, module: Module) -> float:
-        """Returns the validation score of ``module``, which is the task's or an average of it. Higher is better."""
+        """Returns the validation score of ``module``, which is the task's or an average of it.
+
+        Higher is better. With NaN, the last epoch is kept.
+        """
 
     def step(self, batch: Tensor) -> AbstractContextManager[object]:
         """Returns a context for the step of a whole ``batch``, of which :meth:`losses` gets this process's share."""
@@ -131,14 +134,14 @@ class Trainer:
         if checkpoint is not None and Path(checkpoint).exists():
             self._resume(Path(checkpoint), epochs)
         for epoch in track(range(len(self.history), epochs), "Training", progress and leads):
-            scores = [row["val_mrr"] for row in self.history]
+            scores = [row["val_mrr"] for row in self.history if not math.isnan(row["val_mrr"])]
             if scores and epoch - 1 - scores.index(max(scores)) >= (self.schedule.patience or math.inf):
                 break
             with seeded(self.seed, device_of(self.module, torch.device("cpu"))):
                 loss, score = self.epoch(epoch), self.task.validate(self._average)
             if isinstance(self.scheduler, ReduceLROnPlateau):
                 self.scheduler.step(score if self.scheduler.mode == "max" else -score)
-            if score > self.best_score or not self.history:
+            if not score <= self.best_score or not self.history:
                 self._best = {name: value.clone() for name, value in self._average.state_dict().items()}
             self.history.append({"epoch": epoch + 1, "loss": loss, "val_mrr": score})
             if checkpoint is not None and leads:

@@ -1,7 +1,6 @@
 """Training a link predictor."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +9,21 @@ from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import KnowledgeGraph, triples_of
+from torch_kgcr.graph import KnowledgeGraph, random_split, triples_of
 from torch_kgcr.migrations import FORMAT_1_SETTINGS
-from torch_kgcr.nn import Fusion, Predictor, RNNLogic, as_scorer
+from torch_kgcr.nn import Fusion, Predictor
 from torch_kgcr.nn.binding import check_no_leak
-from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.recipe import FusionSettings, Recipe
-from torch_kgcr.nn.record import Record, record_of
-from torch_kgcr.nn.registry import name_of, settings_of
-from torch_kgcr.progress import track
+from torch_kgcr.nn.record import record_of
 from torch_kgcr.storage import about, holds
 from torch_kgcr.training.aside import MOST_LINKS, set_aside
-from torch_kgcr.training.binary import BinaryTask
 from torch_kgcr.training.fusion import fit_fusion
-from torch_kgcr.training.links import LinkTask, run_identity
-from torch_kgcr.training.loop import Trainer, seeded
-from torch_kgcr.training.optimizer import OptimizerFactory
-from torch_kgcr.training.presets import make_recipe, recipe_for, rotate_recipe
-from torch_kgcr.training.rules.mining import mine_rules
-from torch_kgcr.training.rules.rnnlogic import RNNLogicTask, learn_rules
+from torch_kgcr.training.links import run_identity
+from torch_kgcr.training.loop import seeded
+from torch_kgcr.training.presets import make_recipe
+from torch_kgcr.training.runs import recipe_of, trained_once
+from torch_kgcr.training.updating import as_trained, updated, with_all_links
 
 
 def train(
@@ -37,6 +31,8 @@ def train(
     recipe: str | Recipe = "default",
     *,
     model: Module | None = None,
+    start: Module | None = None,
+    all_links: bool = False,
     seed: int = 0,
     checkpoint: str | Path | None = None,
     progress: bool = False,
@@ -49,6 +45,11 @@ def train(
         recipe: A :class:`~torch_kgcr.training.Recipe`, or a name that :func:`~torch_kgcr.training.make_recipe` knows.
         model: A model to train in place: anything that :func:`~torch_kgcr.as_scorer` takes. One that reads the graph
             is bound in each step to the training links that the step does not predict. By default, the recipe's.
+        start: A trained model to go on from, which stays as it is. The graph may have new links and, for an
+            embedding or its fusion, new entities and relations. The result numbers those after the old ones: see
+            :meth:`Record.align`. An embedding trains for few epochs at a low rate, and a fusion is not fitted again.
+        all_links: Whether the model, once it is measured, is trained on the held-out links too. It is then for use:
+            ``record.held_out`` keeps the metrics from before, and evaluation refuses it.
         seed: The random seed for the initial embeddings and for every draw.
         checkpoint: A file that is written after each epoch. The same run resumes from it, to the same result.
         progress: Whether to show a bar.
@@ -68,25 +69,60 @@ def train(
         >>> model, len(model.record.history)
         (ComplEx(135, num_relations=46, hidden_channels=32), 2)
     """
-    stages = training_stages(KnowledgeGraph.of(kg), recipe, model, seed, checkpoint, progress, settings)
+    if model is not None and start is not None:
+        raise InputError("give either a model to train in place, or a start to go on from")
+    kg = KnowledgeGraph.of(kg)
+    stages = training_stages(kg, recipe, model, start, all_links, seed, checkpoint, progress, settings)
     trained = next(stages)
     try:
-        return next(stages, trained)
+        for trained in stages:  # noqa: B007
+            pass
     except KeyboardInterrupt:
         trained.record.interrupted = True
-        return trained
+    return trained
 
 
 def training_stages(
     kg: KnowledgeGraph,
     recipe: str | Recipe,
     model: Module | None,
+    start: Module | None,
+    all_links: bool,
     seed: int,
     checkpoint: str | Path | None,
     progress: bool,
     settings: dict[str, Any],
 ) -> Iterator[Any]:
-    """Yields the model of :func:`train` alone and then, if the recipe asks for one, its fusion."""
+    """Yields the model of :func:`train` after each stage: alone, in its fusion, and trained on all links."""
+    if all_links and kg.val.num_edges == 0 and not getattr(record_of(start), "all_links", False):
+        kg = random_split(kg, seed)
+    second, third = (None if checkpoint is None else Path(f"{checkpoint}.{i}") for i in (2, 3))
+    if start is None:
+        stages = _first_stages(kg, recipe, model, seed, checkpoint, second, progress, settings)
+    else:
+        stages = updated(start, kg, recipe, seed, checkpoint, progress, settings)
+    for trained in stages:
+        yield trained
+        if trained.record.interrupted:
+            return
+    if all_links and not trained.record.all_links:
+        calibrate(trained, kg := as_trained(trained.record, kg), seed)
+        yield with_all_links(trained, kg, model is None and start is None, seed, third, progress)
+    for path in (second, third):
+        if path is not None and distributed.rank() == 0:
+            path.unlink(missing_ok=True)
+
+
+def _first_stages(
+    kg: KnowledgeGraph,
+    recipe: str | Recipe,
+    model: Module | None,
+    seed: int,
+    checkpoint: str | Path | None,
+    second: Path | None,
+    progress: bool,
+    settings: dict[str, Any],
+) -> Iterator[Any]:
     optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
     recipe = make_recipe(recipe, kg, **settings) if model is None else recipe_of(model, recipe, kg, settings)
     fusing, recipe = recipe.fusing, recipe.changed(fusing=FusionSettings())
@@ -96,7 +132,7 @@ def training_stages(
 
     # Where at most a hundredth of the links is set aside, the model does without those and is its own stand-in.
     once = fusing.fusion and model is None and kg.train.num_edges >= 100 * MOST_LINKS
-    trained = _trained(set_aside(kg, seed)[0] if once else kg, recipe, model, seed, optimizer, checkpoint, progress)
+    trained = trained_once(set_aside(kg, seed)[0] if once else kg, recipe, model, seed, optimizer, checkpoint, progress)
     record = trained.record
     recipe, record.recipe, record.links = (
         record.recipe,
@@ -104,12 +140,11 @@ def training_stages(
         triples_of(kg.train).cpu(),
     )
     yield trained
-    if not fusing.fusion or record.interrupted:
+    if not fusing.fusion:
         return
-    second = None if checkpoint is None else Path(f"{checkpoint}.2")
 
     def stand_in(part: KnowledgeGraph) -> Any:
-        other = trained if once else _trained(part, recipe, None, seed, optimizer, second, progress)
+        other = trained if once else trained_once(part, recipe, None, seed, optimizer, second, progress)
         if other.record.interrupted:
             raise KeyboardInterrupt
         return other
@@ -120,91 +155,14 @@ def training_stages(
     fit_fusion(fusion, kg, stand_in if model is None else None, joined=fusing.joined, seed=seed, progress=progress)
     record.calibration = {"weight": fusion.calibration.weight.cpu().clone()}
     fusion.record.calibration = record.calibration
-    if second is not None and distributed.rank() == 0:
-        second.unlink(missing_ok=True)
     yield fusion
-
-
-def _trained(
-    kg: KnowledgeGraph,
-    recipe: Recipe,
-    model: Module | None,
-    seed: int,
-    optimizer: OptimizerFactory | None,
-    checkpoint: str | Path | None,
-    progress: bool,
-) -> Any:
-    variants, interrupted, shown = recipe.variants(), False, progress and distributed.rank() == 0
-    if recipe.model.architecture == "rules":
-        rules = mine_rules(
-            kg.train, getattr(model, "max_length", recipe.model.max_length), seed=seed, progress=progress
-        )
-        (model := rules if model is None else model).load_state_dict(rules.state_dict())
-        model.record = Record.of(kg, recipe, inductive=rules.inductive)  # type: ignore[assignment]
-        return model
-
-    def trainer_of(variant: Recipe) -> Trainer:
-        with seeded(seed, kg.device):
-            module = variant.build(kg.train) if model is None else deepcopy(model) if len(variants) > 1 else model
-            kind = RNNLogicTask if isinstance(module, RNNLogic) else BinaryTask if variant.loss.binary else LinkTask
-            task = kind(module, kg, variant, given=model is not None)
-            if isinstance(module, RNNLogic):
-                learn_rules(module, kg, variant, seed, shown)
-                if module.rotate is not None:
-                    _trained(
-                        kg, rotate_recipe(kg, module.rank), module.rotate.requires_grad_(), seed, None, None, progress
-                    )
-                    module.rotate.requires_grad_(False).record = None
-            return Trainer(task, variant.schedule, seed, optimizer)
-
-    runs = {variant: trainer_of(variant) for variant in variants}
-
-    def best() -> Recipe:
-        return max(runs, key=lambda variant: runs[variant].best_score)
-
-    try:
-        if len(runs) > 1:
-            for trainer in track(list(runs.values()), "Trying regularisers", shown):
-                trainer.run(max(1, recipe.schedule.epochs // 3))
-            runs = {best(): runs[best()]}
-        runs[best()].run(checkpoint=checkpoint, progress=progress)
-    except KeyboardInterrupt:
-        if not runs[best()].history:
-            raise
-        interrupted = True
-    recipe, trainer = best(), runs[best()]
-    trained = trainer.best()
-    if model is not None and trained is not model:
-        model.load_state_dict(trained.state_dict())
-        trained = model.eval()
-    if optimizer is not None:
-        recipe = recipe.changed(optimizer=type(trainer.optimizer).__name__.lower(), lr=trainer.optimizer.defaults["lr"])
-    inductive = getattr(trained, "inductive", None)
-    trained.record = Record.of(kg, recipe, history=trainer.history, interrupted=interrupted, inductive=inductive)  # type: ignore[assignment]
-    return trained
-
-
-def recipe_of(model: Module, recipe: str | Recipe, kg: KnowledgeGraph, settings: dict[str, Any]) -> Recipe:
-    """The recipe for a given model, which has the regularisers only if the model has factors."""
-    if isinstance(model, Fusion):
-        raise InputError("a fusion is fitted, not trained: pass model=fusion.model and fusion=True")
-    own = settings_of(model) if name_of(model) else {}
-    own = {name: own[name] for name in ("hidden_channels", "init_scale", "dropout") if name in own}
-    for split in ("val", "test"):
-        check_no_leak(model, kg, split)
-    with evaluating(model):
-        try:
-            factorizes = bool(as_scorer(model, kg.train).factors(*kg.train.edge_index.new_zeros(3, 1)))
-        except InputError:
-            factorizes = False
-    return recipe_for(recipe, kg, factorizes, settings | own | {"architecture": name_of(model) or type(model).__name__})
 
 
 def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
     """Fits a fusion's first stage alone, for :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in the ``record``.
 
     A :class:`~torch_kgcr.nn.Fusion` is calibrated already, and ULTRA has no relations to keep a calibration for.
-    Both stay as they are.
+    Both stay as they are, and so does a model that was trained on all links.
 
     Args:
         model: A model from :func:`train`.
@@ -213,6 +171,8 @@ def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
     """
     if (record := record_of(model)) is None:
         raise InputError("this model is not from train(); use CalibratedCQD(model, observed).fit(kg)")
+    if record.all_links:
+        return
     check_no_leak(model, kg, "val")
     if not isinstance(model, Fusion) and record.inductive != "all":
         record.calibration = fit_calibration(model, kg.train, kg.val, kg.device, seed).cpu().state_dict()

@@ -1,5 +1,6 @@
 """Training the network of a fusion on shortlists."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from torch_kgcr.progress import track
 from torch_kgcr.training.loop import Task
 
 _ROWS_PER_STEP = 64
-_HEAVIEST = 10  # An empty row stands for thousands, and at that weight its noise would drown the ranks.
+_HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
 
 
 class Shortlists(NamedTuple):
@@ -62,14 +63,18 @@ def shortlists(
 class RerankingTask(Task):
     """The cross-entropy of each answer among its row's false tails, for ranks, plus the log-loss, for calibration.
 
+    Some tails that count as false are held-out links, which it may not see. So even a certain link is an answer only
+    by chance, and where the network gives the odds ``o``, those of an answer are ``o / (1 + hidden * o)``.
+
     Args:
         reranker: The network.
         train: The shortlists to learn from.
         val: Those that choose the epoch.
+        hidden: The number of those links, over the number that would be missing if one link in ten were.
     """
 
-    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists) -> None:
-        self.module, self.train, self.val = reranker, train, val
+    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists, hidden: float) -> None:
+        self.module, self.train, self.val, self.log_hidden = reranker, train, val, math.log(max(hidden, 1e-9))
         self.per_row = train.label.sum().clamp(min=1) / len(train.rel)
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
@@ -79,9 +84,10 @@ class RerankingTask(Task):
         rel, weight, features, logit, label, rest = (column[batch] for column in self.train)
         false = logit.isfinite() & ~label
         logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
+        logit = logit - F.softplus(logit + self.log_hidden)
         rivals = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
         against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None].clamp(max=_HEAVIEST)
-        loss = (F.softplus(rivals - logit) + 0.3 * F.softplus(-logit)) * label + 0.3 * against
+        loss = (F.softplus(rivals - logit) + F.softplus(-logit)) * label + against
         yield loss.sum() / (len(batch) * self.per_row)
 
     @torch.no_grad()

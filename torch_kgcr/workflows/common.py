@@ -17,6 +17,7 @@ from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io import betae, load_model, read_graph, read_queries
 from torch_kgcr.io.files import unzipped
+from torch_kgcr.io.graphs import EMBEDDED
 from torch_kgcr.io.queries import holds_queries
 from torch_kgcr.nn import ULTRA, Fusion, Predictor, as_scorer
 from torch_kgcr.nn.binding import parts_of
@@ -89,10 +90,33 @@ def graph_of(graph: Graph, **reading: Any) -> KnowledgeGraph:
     return kg
 
 
+def is_benchmark(kg: KnowledgeGraph) -> bool:
+    """Whether a graph is built in or BetaE's, and so no user's own."""
+    return kg.source is not None and (
+        kg.source in [path.resolve() for path in EMBEDDED.values()] or betae.is_betae(kg.source)
+    )
+
+
+def loaded(model: Model, kg: KnowledgeGraph) -> Any:
+    """A model as it is, or from its file."""
+    return load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
+
+
+def described_by(model: object, kg: KnowledgeGraph) -> KnowledgeGraph:
+    """A graph with the display names and types that a model was trained with, where it has none of its own."""
+    record = record_of(model)
+    if record is None or not (record.entities.display or record.entities.types or record.relations.display):
+        return kg
+    if record.inductive and 2 * sum(name in kg.entities for name in record.entities) <= len(record.entities):
+        return kg  # Another graph, whose ids may be the same by chance.
+    both = kg.described(record.entities.display, record.entities.types, record.relations.display)
+    return both.described(kg.entities.display, kg.entities.types, kg.relations.display)
+
+
 def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Predictor, KnowledgeGraph]:
     """A model as it is or from its file, and the graph under its ids."""
-    loaded = load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
-    return loaded, kg if (record := record_of(loaded)) is None else record.align(kg)
+    model = loaded(model, kg)
+    return model, kg if (record := record_of(model)) is None else record.align(described_by(model, kg))
 
 
 @contextmanager

@@ -165,7 +165,7 @@ def _on_one_graph(
     loaded = {}
     for name, model in models.items():
         loaded[name], aligned = common.model_of(model, kg)
-        if aligned is not kg and (fixed or len(loaded) > 1):
+        if (aligned.entities, aligned.relations) != (kg.entities, kg.relations) and (fixed or len(loaded) > 1):
             raise InputError(
                 f"the model {name!r} numbers the graph's names differently from the rest of the comparison; "
                 "train every model on the GRAPH that you compare on"

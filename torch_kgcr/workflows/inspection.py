@@ -151,16 +151,5 @@ def reasons(
                 f"{type(loaded).__name__} gives no reasons; a fusion, rules, rnnlogic, nbfnet and ultra do"
             )
         found = scorer.reasons(first, rel + inverse * kg.num_relations, last, top)
-    rows = [
-        {
-            "weight": reason.weight,
-            "rule": reason.rule and reason.rule.text(kg),
-            "grounding": reason.text(kg),
-            "links": [
-                {"head": kg.entities[h], "relation": kg.relations[r], "tail": kg.entities[t]}
-                for h, r, t in reason.links
-            ],
-        }
-        for reason in found
-    ]
+    rows = [reason.by_name(kg) for reason in found]
     return Result({"reasons": rows} | partial_flag(loaded), new_report(kg), loaded)

@@ -21,10 +21,12 @@ from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.storage import holds
 from torch_kgcr.symbolic import hardness, sample_queries
 from torch_kgcr.training import Recipe, make_recipe, tune_solver, tune_solvers
+from torch_kgcr.training.measuring import keep, measured
 from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.benchmarks import audit_summary
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
-from torch_kgcr.workflows.training import link_summary, measured, model_file, trained
+from torch_kgcr.workflows.predicting import predicted
+from torch_kgcr.workflows.training import link_summary, model_file, trained
 
 
 def evaluate(
@@ -76,7 +78,7 @@ def evaluate(
     loaded: Predictor | None = None
     if model is not None:
         given, (loaded, kg) = kg, common.model_of(model, kg)
-        if isinstance(queries, QuerySet) and kg is not given:
+        if isinstance(queries, QuerySet) and (kg.entities, kg.relations) != (given.entities, given.relations):
             raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
         name = solver or default_solver(loaded)
         method = make_solver(name, loaded, kg.observed(split), **settings)
@@ -153,6 +155,7 @@ def run(
 
     Returns:
         The model, and a summary of ``link_prediction``, ``audit``, ``classic_audit``, ``tuning`` and ``solvers``.
+        Unless the graph is built in or a BetaE folder, it has ``predictions`` too: the 100 likeliest missing links.
     """
     clock, kg, path = Clock(), common.graph_of(graph), None if out is None else Path(out, "model.safetensors")
     chosen, report = make_recipe(recipe, kg, **settings), common.new_report(kg)
@@ -171,6 +174,7 @@ def run(
         with trained(kg, chosen, seed, path, progress) as model:
             stack.enter_context(common.remembering(model))
             report.record, report.link_metrics = model.record, (metrics := measured(model, kg, progress))
+            keep(model.record, metrics)
             summary["link_prediction"] = clock.lap(link_summary(metrics))
             val = methods.tuning_queries(kg, test.types, max(1, pairs // 2), seed=seed, progress=progress)
             names = methods.search_solvers(kg)
@@ -186,6 +190,9 @@ def run(
                 found["classic_rows"] = report.classic_solvers[name].rows()
             summary["solvers"][name] = clock.lap(found)
         report.comparison = Comparison(report.solvers, seed=seed)
+        if not common.is_benchmark(kg):
+            report.predictions = predicted(model, kg, progress=progress)
+            summary["predictions"] = clock.lap({"links": report.predictions.links})
         if out is not None and common.has_embeddings(model, kg):
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
     return clock.result(summary, report, model)

@@ -1,29 +1,29 @@
 """Training, calibrating and saving a link predictor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from torch_kgcr import training
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation import LinkMetrics, evaluate_links
-from torch_kgcr.evaluation.links import links_to_rank
+from torch_kgcr.evaluation import LinkMetrics
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io import save_model
-from torch_kgcr.nn import Fusion, Predictor
-from torch_kgcr.nn.binding import fitted_links
 from torch_kgcr.storage import about, holds
-from torch_kgcr.training.predictors import recipe_of, training_stages
+from torch_kgcr.training.measuring import keep, kept, measured
+from torch_kgcr.training.predictors import training_stages
+from torch_kgcr.training.updating import as_trained
 from torch_kgcr.workflows.common import (
     Clock,
     Graph,
     PathLike,
     Result,
+    described_by,
     graph_of,
     leads,
+    loaded,
     log,
-    model_of,
     new_report,
     writing,
 )
@@ -35,6 +35,7 @@ def train(
     recipe: str | training.Recipe = "default",
     *,
     start: Any = None,
+    all_links: bool = False,
     tune: bool = False,
     trials: int = 12,
     seed: int = 0,
@@ -48,7 +49,8 @@ def train(
         out: The model file to write. A run that is killed resumes from ``out.checkpoint``. After Ctrl-C or an error,
             the best model so far is saved as partial, and as ``out.partial`` if ``out`` holds a finished one.
         recipe: A recipe, as :func:`~torch_kgcr.training.make_recipe` takes it.
-        start: A model to train further, or its file or name, such as ``"ultra_4g"``. It must know the graph's names.
+        start: A model to go on from, as in :func:`~torch_kgcr.train`, or its file or name, such as ``"ultra_4g"``.
+        all_links: Whether the model, once it is measured, is trained on the held-out links too.
         tune: Whether to search the recipe's weights first, with :func:`~torch_kgcr.training.tune_recipe`.
         trials: The training runs of that search.
         seed: The random seed.
@@ -57,27 +59,29 @@ def train(
 
     Returns:
         The model, and a summary of its ``val`` and ``test`` metrics, those ``without_mirrors``, and its ``recipe``.
+        With ``all_links``, the metrics are from before the held-out links were added.
     """
     clock, kg, path = Clock(), graph_of(graph), None if out is None else Path(out)
-    if start is not None:
-        if tune or {"architecture", "hidden_channels"} & settings.keys():
-            raise InputError(
-                "--from goes on with a model as it is, so it takes no --architecture, --hidden-channels or --tune"
-            )
-        start, kg = model_of(start, kg)
-        if isinstance(start, Fusion):
-            start, settings = start.model, {"fusion": True} | settings
-        chosen = recipe_of(start, recipe, kg, settings)
+    if start is not None and tune:
+        raise InputError("--from goes on with a model as it is, so it takes no --tune")
+    if start is None:
+        recipe, settings = training.make_recipe(recipe, kg, **settings), {}
     else:
-        chosen = training.make_recipe(recipe, kg, **settings)
+        kg = described_by(start := loaded(start, kg), kg)
     with model_file(path):
         if tune:
-            chosen = training.tune_recipe(kg, chosen, trials, seed=seed, progress=progress and leads())
-        with trained(kg, chosen, seed, path, progress, start) as model:
-            pass
-    metrics = measured(model, kg, progress)
-    summary = link_summary(metrics) | {"recipe": model.record.recipe.settings()}
-    return clock.result(summary, new_report(kg, record=model.record, link_metrics=metrics), model)
+            recipe = training.tune_recipe(kg, recipe, trials, seed=seed, progress=progress and leads())
+        with trained(kg, recipe, seed, path, progress, start, all_links, settings) as model:
+            record = model.record
+        if not record.all_links:
+            keep(record, measured(model, kg := as_trained(record, kg), progress))
+            if path is not None and leads():
+                save_model(model, path)
+    metrics = kept(record)
+    summary = (
+        link_summary(metrics) | {"recipe": record.recipe.settings()} | ({"all_links": True} if record.all_links else {})
+    )
+    return clock.result(summary, new_report(kg, record=record, link_metrics=metrics), model)
 
 
 @contextmanager
@@ -99,17 +103,25 @@ def _finished(path: Path) -> bool:
 
 @contextmanager
 def trained(
-    kg: KnowledgeGraph, recipe: training.Recipe, seed: int, path: Path | None, progress: bool, start: Any = None
+    kg: KnowledgeGraph,
+    recipe: str | training.Recipe,
+    seed: int,
+    path: Path | None,
+    progress: bool,
+    start: Any = None,
+    all_links: bool = False,
+    settings: dict[str, Any] | None = None,
 ) -> Iterator[Any]:
     """Yields a trained and calibrated model, and saves it as the block leaves it. If that fails, as partial."""
     checkpoint, aside = (path and path.with_name(path.name + end) for end in (".checkpoint", ".partial"))
-    stages = training_stages(kg, recipe, start, seed, checkpoint, progress, {})
+    stages = training_stages(kg, recipe, None, start, all_links, seed, checkpoint, progress, settings or {})
     model, whole = next(stages), False
     try:
         if model.record.interrupted:
             raise KeyboardInterrupt
-        model = next(stages, model)
-        training.calibrate(model, kg, seed)
+        for model in stages:  # noqa: B007
+            pass
+        training.calibrate(model, as_trained(model.record, kg), seed)
         yield model
         whole = True
     finally:
@@ -125,22 +137,6 @@ def trained(
                 checkpoint.unlink(missing_ok=True)
                 if aside.is_file() and holds(aside, "model") and not _finished(aside):
                     aside.unlink()
-
-
-def measured(
-    model: Predictor, kg: KnowledgeGraph, progress: bool, splits: Sequence[str] = ("val", "test")
-) -> dict[str, LinkMetrics]:
-    """A model's metrics on each held-out split."""
-    most, metrics = links_to_rank(kg.num_nodes, 2e9 if isinstance(model, Fusion) else 1e10), {}
-    for split in splits:
-        if split == "val" and fitted_links(model, kg, split):
-            log.info("The fusion was fitted on validation links, so they are not ranked.")
-            continue
-        if kg.split(split).num_edges > most:
-            log.info("Ranking a fixed sample of %s %s links.", f"{most:,}", split)
-        if kg.split(split).num_edges:
-            metrics[split] = evaluate_links(model, kg, split, max_links=most, progress=progress)
-    return metrics
 
 
 def link_summary(metrics: dict[str, LinkMetrics]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Why a predictor believes a link."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch_kgcr.graph import KnowledgeGraph
 
@@ -25,12 +25,12 @@ class Rule(NamedTuple):
 
     def text(self, kg: KnowledgeGraph) -> str:
         """Returns the rule in the names of ``kg``, as in ``grandparent(X, Y) ← parent(X, A), parent(A, Y)``."""
-        target, end = ("Y", "Y") if self.constants is None else (repr(kg.entities[i]) for i in self.constants)
+        target, end = ("Y", "Y") if self.constants is None else (repr(kg.entities.label(i)) for i in self.constants)
         terms = ["X", *(chr(ord("A") + i) for i in range(len(self.body) - 1)), end]
 
         def atom(rel: int, left: str, right: str) -> str:
             left, right = (left, right) if rel < kg.num_relations else (right, left)
-            return f"{kg.relations[rel % kg.num_relations]}({left}, {right})"
+            return f"{kg.relations.label(rel % kg.num_relations)}({left}, {right})"
 
         return f"{atom(self.relation, 'X', target)} ← {', '.join(map(atom, self.body, terms, terms[1:]))}"
 
@@ -50,7 +50,20 @@ class Reason(NamedTuple):
 
     def text(self, kg: KnowledgeGraph) -> str:
         """Returns the links in the names of ``kg``."""
-        return ", ".join(f"{kg.entities[h]} –{kg.relations[r]}→ {kg.entities[t]}" for h, r, t in self.links)
+        entity, relation = kg.entities.label, kg.relations.label
+        return ", ".join(f"{entity(h)} –{relation(r)}→ {entity(t)}" for h, r, t in self.links)
+
+    def by_name(self, kg: KnowledgeGraph) -> dict[str, Any]:
+        """Returns the ``weight``, the ``rule`` and ``grounding`` as text, and the ``links``, in the names of ``kg``."""
+        links = [
+            {"head": kg.entities[h], "relation": kg.relations[r], "tail": kg.entities[t]} for h, r, t in self.links
+        ]
+        return {
+            "weight": self.weight,
+            "rule": self.rule and self.rule.text(kg),
+            "grounding": self.text(kg),
+            "links": links,
+        }
 
 
 def links_along(entities: Sequence[int], relations: Iterable[int], num_relations: int) -> list[Triple]:

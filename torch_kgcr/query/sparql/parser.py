@@ -83,10 +83,15 @@ def parse_select(text: str) -> Select:
 
 def parse_text(text: str, source: str) -> list[tuple[int, Query]]:
     """Each query in a file's text, with its first line. A ``PREFIX`` holds for the queries after it too."""
+    return [(line, select.query) for line, _, select in parse_selects(text, source)]
+
+
+def parse_selects(text: str, source: str) -> list[tuple[int, str, Select]]:
+    """The same, with the text and the ``LIMIT`` of each."""
     reader, queries = _Reader(), []
     for line, statement in _statements(text):
         try:
-            queries.append((line, reader.select(statement).query))
+            queries.append((line, statement.strip(), reader.select(statement)))
         except InputError as error:
             raise InputError(f"{source}, the query at line {line}: {error}") from None
     if not queries:

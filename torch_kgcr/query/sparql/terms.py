@@ -7,6 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 XSD = "http://www.w3.org/2001/XMLSchema#"
+RDF_TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+RDFS_LABEL = "http://www.w3.org/2000/01/rdf-schema#label"
 _ABSOLUTE = re.compile(r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20\s<>"{}|^`\\]*')
 _LITERAL = re.compile(rf'"(.*)"(@[a-z]+(?:-[a-z0-9]+)*|\^\^<(?!{XSD}string>){_ABSOLUTE.pattern}>)', re.S)
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"})

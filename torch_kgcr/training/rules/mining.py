@@ -55,6 +55,19 @@ def mine_rules(
     return model.eval()
 
 
+def add_relations(model: Rules, index: TripleIndex, first: int, seed: int) -> None:
+    """Gives a model path rules for the relations from ``first`` on, which have none."""
+    links, table = RelationIndex(index), model.paths
+    parts = [(table.relation, table.bodies, model.confidence, model.weight)]
+    for relation in range(first, index.num_relations):
+        found = relation_rules(index, links, relation, model.max_length, seed)
+        for rel, (bodies, confidence) in zip((relation, relation + index.num_relations), found, strict=True):
+            parts.append((bodies.new_full((len(bodies),), rel), bodies, confidence, torch.zeros_like(confidence)))
+    columns = [torch.cat(column) for column in zip(*parts, strict=True)]
+    order = columns[0].argsort(stable=True)
+    table.relation, table.bodies, model.confidence, model.weight = (column[order] for column in columns)
+
+
 def count_constants(model: Rules, index: TripleIndex) -> None:
     """Replaces a model's rules with constants by those of a graph."""
     if len(index.tails):

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import sizes_of
-from torch_kgcr.graph.sparse import find
+from torch_kgcr.graph.promise import promising_sample
 from torch_kgcr.memory import chunks, tile_rows
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
@@ -103,28 +103,14 @@ def fitted_weights(sample: Sample, num_relations: int, joined: bool = True) -> t
 def sample_rows(
     observed: TripleIndex, held_out: TripleIndex, most: int, others: float, generator: torch.Generator
 ) -> Rows:
-    """At most ``most`` rows with a held-out link and, as a beam meets those too, ``others`` times that many each of
-    rows with observed links only and of empty rows."""
-    device, total = observed.device, observed.num_nodes * 2 * observed.num_relations
-    anywhere = torch.randint(total, (2 * most,), generator=generator, device="cpu").to(device).unique()
-    quiet = observed.keys[~find(held_out.keys, observed.keys)[1]]
-    empty = anywhere[~find(held_out.keys, anywhere)[1] & ~find(observed.keys, anywhere)[1]]
-    few = max(200, int(others * min(most, len(held_out.keys))))
-    groups = [(held_out.keys, len(held_out.keys), most), (quiet, len(quiet), few)]
-    groups.append((empty, total - len(held_out.keys) - len(quiet), few))
-    drawn = [
-        keys[torch.randperm(len(keys), generator=generator, device="cpu")[:limit].to(device)]
-        for keys, _, limit in groups
-    ]
-    stands_for = torch.cat(
-        [
-            torch.full_like(keys, 1).float() * group[1] / max(1, len(keys))
-            for keys, group in zip(drawn, groups, strict=True)
-        ]
-    )
-    head, rel = observed.split_key(torch.cat(drawn))
+    """At most ``most`` rows with a held-out link, and ``others`` times as many of the rest."""
+    drawn = torch.randperm(len(held_out.keys), generator=generator, device="cpu")[:most].to(observed.device)
+    every = torch.arange(2 * observed.num_relations, device=observed.device)
+    *rest, weight = promising_sample(observed, every, max(400, int(others * len(drawn))), generator, held_out)
+    head, rel = (torch.cat(pair) for pair in zip(observed.split_key(held_out.keys[drawn]), rest, strict=True))
+    weight = torch.cat([weight.new_ones(len(drawn)), weight * len(drawn) / len(held_out.keys)])
     order = rel.argsort(stable=True)
-    return Rows(head[order], rel[order], stands_for[order] / stands_for[0])
+    return Rows(head[order], rel[order], weight[order])
 
 
 def odds_against(observed: TripleIndex, held_out: TripleIndex) -> float:
@@ -135,7 +121,7 @@ def odds_against(observed: TripleIndex, held_out: TripleIndex) -> float:
 def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, seed: int) -> Sample:
     """Unobserved links of the rows of :func:`sample_rows`."""
     generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
-    head, rel, row_weight = sample_rows(observed, held_out, max(500, min(8000, 10**9 // (2 * size))), 0.5, generator)
+    head, rel, row_weight = sample_rows(observed, held_out, max(500, min(8000, 10**9 // (2 * size))), 1, generator)
     fold = torch.randint(4, head.shape, generator=generator, device="cpu").to(device)
     random_tails = torch.randint(size, (len(head), _TAILS), generator=generator, device="cpu").to(device)
 

@@ -180,17 +180,17 @@ class BoundFusion(BoundScorer):
             setattr(self, name, getattr(self.scorer, name))
 
     @cached_property
-    def _evidence(self) -> tuple[BoundRules, Vectors]:
-        """Many uses rerank nothing, so these are made late."""
+    def evidence(self) -> tuple[BoundRules, Vectors]:
+        """The bound rules and the entities' vectors. Many uses rerank nothing, so these are made late."""
         return BoundRules(self.model.rules, self.observed), Vectors(self.scorer, self.observed)
 
     @property
     def rows_at_once(self) -> int:
-        return min(self._evidence[0].rows_at_once, fitting(48 * self.num_nodes))
+        return min(self.evidence[0].rows_at_once, fitting(48 * self.num_nodes))
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """See :meth:`Fusion.reasons`."""
-        return self._evidence[0].reasons(head, relation, tail, top)
+        return self.evidence[0].reasons(head, relation, tail, top)
 
     @property
     def reranks_beams(self) -> bool:
@@ -202,7 +202,7 @@ class BoundFusion(BoundScorer):
         """The shortlist of some rows, and the calibration's ``[B, N]`` logits. It takes over the raw ``scores``."""
         links = self.statistics.features(self._scores(head, rel) if scores is None else scores, head, rel)
         logits = self.model.calibration.logits(links._replace(scores=links.scores.clone()), head, rel)
-        rules, vectors = self._evidence
+        rules, vectors = self.evidence
         return shortlist(vectors, rules, head, rel, links, logits), logits
 
     def _scores(self, head: Tensor, rel: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, places, span_of
+from torch_kgcr.graph.sparse import expand, first_occurrences, places, span_of
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
 from torch_kgcr.nn.predictors.reasons import Reason, Rule, links_along
-from torch_kgcr.nn.predictors.rules.grounding import MAX_PATHS, Walks, branches, reach
+from torch_kgcr.nn.predictors.rules.grounding import MAX_PATHS, Walks, branches, groundings, reach
 from torch_kgcr.nn.predictors.rules.table import RuleTable, resize_on_load
 from torch_kgcr.nn.registry import register
 
@@ -194,13 +194,29 @@ class BoundRules(BoundScorer):
         Returns:
             The most confident rules first, each with one grounding.
         """
-        model, (head_index, rel_type, _) = self.model, self.checked(head, relation, tail)
-        found = model.paths.reasons(self.observed, head, relation, tail, model.confidence, top)
-        for subject, fired in ((head, self._to_constants), (tail, self._from_constants)):
-            cell, number = fired(head_index, rel_type)
-            number = number[cell == tail]
-            number = number[model.constant_confidence[number].argsort(descending=True, stable=True)[:top]]
-            for rule in map(model.constant_rule, number.tolist()):
-                links = links_along([subject, rule.constants[1]], rule.body, self.num_relations)
-                found.append(Reason(rule.weight, links, rule))
-        return sorted(found, key=lambda reason: -reason.weight)[:top]
+        return self.reasons_of(self.checked(head, relation, tail), top)[0][0]
+
+    def reasons_of(self, links: Tensor, top: int = BEST_RULES) -> tuple[list[list[Reason]], list[int]]:
+        """Returns :meth:`reasons` for each of ``[3, E]`` ``links``, up to ``top``, and how many rules predict each."""
+        model, (head, rel, tail), parts = self.model, links, [links.new_empty(3, 0)]
+        for rows in chunks(len(head), self.rows_at_once):
+            for kind, fired in enumerate((self.paths, self._to_constants, self._from_constants)):
+                cell, rule = fired(head[rows], rel[rows])[:2]
+                own = cell % self.num_nodes == tail[rows][row := cell // self.num_nodes]
+                parts.append(torch.stack([row + rows.start, torch.full_like(row, kind), rule])[:, own])
+        link, kind, rule = found = torch.cat(parts, dim=1)
+        confidence = torch.cat([model.confidence, model.constant_confidence])[rule + (kind > 0) * len(model.confidence)]
+        order = confidence.argsort(descending=True, stable=True)
+        order = order[link[order].argsort(stable=True)]
+        counts, (link, kind, rule) = link.bincount(minlength=len(head)), found[:, order[places(link[order]) < top]]
+
+        ends = links[:, link[kind == 0]]
+        row, entities = groundings(self.observed, model.paths.bodies[rule[kind == 0]], Walks.of(*ends))
+        row, entities = (values[entities[:, -1] == ends[2, row]] for values in (row, entities))
+        paths, reasons = iter(entities[first_occurrences(row)].tolist()), [[] for _ in head]  # type: ignore[var-annotated]
+        subjects = torch.where(kind == 1, head[link], tail[link])
+        for i, constant, number, subject in zip(*(ids.tolist() for ids in (link, kind, rule, subjects)), strict=True):
+            one = model.constant_rule(number) if constant else model.paths.rule(number, model.confidence)
+            path = [subject, one.constants[1]] if one.constants else next(paths)
+            reasons[i].append(Reason(one.weight, links_along(path, one.body, self.num_relations), one))
+        return reasons, counts.tolist()

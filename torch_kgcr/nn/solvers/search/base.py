@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import Queries, QueryBatch
+from torch_kgcr.graph.domains import Domains
 from torch_kgcr.graph.edges import check_ids, sizes_of
 from torch_kgcr.graph.sparse import unrolled
 from torch_kgcr.memory import fitting, tile_rows
@@ -20,7 +21,7 @@ from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam
-from torch_kgcr.nn.solvers.search.explanation import best_groundings
+from torch_kgcr.nn.solvers.search.explanation import Account, accounts
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop
 from torch_kgcr.query import walk
 
@@ -41,8 +42,11 @@ class BeamSearch(Solver):
 
     Attributes:
         rows_scored: How many ``(head, relation)`` rows the model has scored so far.
+        domains: If it is set, the entities' types rule out links. :func:`~torch_kgcr.ask` sets it.
     """
 
+    domains: Domains | None = None
+    sums_groundings = False  # Whether an answer's score has more in it than its best grounding.
     buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
 
     def __init__(self, model: Predictor, observed: Data | None, t_norm: str, num_relations: int | None) -> None:
@@ -111,14 +115,22 @@ class BeamSearch(Solver):
             and so is the best grounding of each negated branch. For a solver that takes the maximum over groundings,
             the links' scores recombine to the answer's.
         """
+        return [account.links for account in self.account(query, answers)]
+
+    @torch.no_grad()
+    def account(self, query: Queries, answers: Iterable[int] | Tensor) -> list[Account]:
+        """Returns the ``links`` of :meth:`explain` for a ``query`` and its ``answers``, with what they are worth."""
         queries = self._checked(query)
         if len(queries) != 1:
             raise InputError(f"explain takes one query, got {len(queries)}")
         targets = torch.tensor([int(answer) for answer in answers], dtype=torch.long, device=self.observed.device)
         check_ids(targets, self.num_nodes, "entity")
         with self.caching():
-            groundings, self.at_anchors = best_groundings(FuzzyAlgebra(self, queries.batches[0]), targets), True
-        return groundings
+            found, self.at_anchors = (
+                accounts(FuzzyAlgebra(self, queries.batches[0]), targets, self.sums_groundings),
+                True,
+            )
+        return found
 
     def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """``[B, num_nodes]``: the model's raw scores, in float32."""

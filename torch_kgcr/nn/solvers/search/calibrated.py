@@ -14,6 +14,7 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.sparse import expand, offsets, unrolled
 from torch_kgcr.memory import chunks
+from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
 from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.predictors.fusion.fusion import Fusion
@@ -71,8 +72,13 @@ class CalibratedCQD(BeamSearch):
             With neither, call :meth:`fit`.
         adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
             on validation queries. They are in the ``state_dict``, as the calibration is.
+
+    Attributes:
+        odds: If it is set, a model's ``record.odds`` correct its probabilities. :func:`~torch_kgcr.ask` sets it.
     """
 
+    odds: Odds | None = None
+    sums_groundings = True
     grid = {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": BEAMS}
 
     def __init__(
@@ -151,9 +157,11 @@ class CalibratedCQD(BeamSearch):
         """
         if self.calibration is None:
             self.rows_scored += len(head_index)
-            return self.scorer.probabilities(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
-        features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
-        return self.calibration(features, head_index, rel_type)
+            logits = self.scorer.logits(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
+        else:
+            features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
+            logits = self.calibration.logits(features, head_index, rel_type)
+        return logits.sigmoid_() if self.odds is None else self.odds(logits)
 
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam)

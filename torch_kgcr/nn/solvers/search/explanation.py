@@ -1,5 +1,8 @@
 """Tracing a solver's answers back to their links."""
 
+from functools import reduce
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,24 +10,50 @@ from torch_kgcr.graph.sparse import find
 from torch_kgcr.nn.solvers.protocol import Link
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.nn.solvers.search.fuzzy import FuzzyAlgebra
-from torch_kgcr.query import Negation, Projection, Query, walk
+from torch_kgcr.query import Negation, Projection, Query, Union, walk
 
 
-def best_groundings(algebra: FuzzyAlgebra, answers: Tensor) -> list[list[Link]]:
-    """The links behind each answer of the algebra's one query."""
+class Account(NamedTuple):
+    """How far the best grounding of an answer accounts for its score.
+
+    Attributes:
+        links: Its links, from the anchors on.
+        unnegated: The truth of "no negated branch holds", which is 1 where there is none.
+        worth: The score that those two come to.
+        more: How many other groundings add to that.
+    """
+
+    links: list[Link]
+    unnegated: float
+    worth: float
+    more: int
+
+
+def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account]:
+    """The account of each answer of the algebra's one query. ``sums`` says whether other groundings count."""
     solver, index = algebra.solver, algebra.solver.observed
     groundings: list[list[Link]] = [[] for _ in answers]
+    unnegated = torch.ones_like(answers, dtype=torch.float32)
 
-    def trace(node: Query, targets: Tensor, negated: bool) -> None:
-        if not isinstance(node, Projection):
-            for child in node.children:
-                trace(child, targets, negated != isinstance(node, Negation))
-            return
-        source = walk(node.source, algebra)
-        values = algebra.dense(source)
-        beam = source if isinstance(source, Beam) else solver.select(values)
+    def trace(node: Query, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor]:
+        """Lists the links under a node. Returns their worth, and how many groundings they are."""
+        worth = shown = torch.ones_like(unnegated)
+        if isinstance(node, Negation):
+            trace(node.branch, targets, not negated)
+            worth = solver.negate(algebra.dense(walk(node.branch, algebra)))[0, targets]
+            unnegated.copy_(unnegated if negated else algebra.t_norm(unnegated, worth))
+        elif isinstance(node, Projection):
+            return traced_hop(node, targets, negated)
+        elif node.children:
+            worths, counts = zip(*(trace(child, targets, negated) for child in node.children), strict=True)
+            join, add = (algebra.unite, torch.add) if isinstance(node, Union) else (algebra.intersect, torch.mul)
+            worth, shown = algebra.dense(reduce(join, worths)), reduce(add, counts)
+        return worth, shown
+
+    def traced_hop(node: Projection, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor]:
+        source, values, beam = _source(algebra, node)
         if len(beam.entity) == 0:  # Nothing leads here: the score is 0 and there is no grounding.
-            return
+            return torch.zeros_like(unnegated), torch.zeros_like(unnegated)
         hop = algebra.hop(int(node.relation))
         rel, observed_truth = hop.rel_type[0], values.new_tensor(solver.observed_truth(hop))
         solver.at_anchors = isinstance(source, Beam)
@@ -42,11 +71,41 @@ def best_groundings(algebra: FuzzyAlgebra, answers: Tensor) -> list[list[Link]]:
         wins = (through[link] >= best[rows]) & (through[link] > 0)
         origin[rows[wins]], score[rows[wins]] = head[link[wins]], observed_truth
 
-        trace(node.source, origin, negated)
+        worth, shown = trace(node.source, origin, negated)
+        if solver.domains is not None:  # A branch of a union may be ruled out.
+            score = score * solver.domains.allow(origin, rel.expand_as(origin)).gather(1, targets[:, None])[:, 0]
         known = index.contains(origin, rel, targets)
         heads, tails = (targets, origin) if rel >= solver.num_relations else (origin, targets)
         for links, h, t, s, k in zip(groundings, *(x.tolist() for x in (heads, tails, score, known)), strict=True):
             links.append(Link(h, int(rel) % solver.num_relations, t, s, k, negated))
+        worth = worth * score if sums else algebra.t_norm(worth, score)
+        return worth, shown * (worth > 0)
 
-    trace(algebra.batch.shape, answers, False)
-    return groundings
+    worth, shown = trace(algebra.batch.shape, answers, False)
+    more = (_count(algebra, algebra.batch.shape)[answers] - shown).clamp(0, 2**53) if sums else 0 * shown
+    return list(map(Account, groundings, unnegated.tolist(), worth.tolist(), more.long().tolist()))
+
+
+def _source(algebra: FuzzyAlgebra, node: Projection) -> tuple[Tensor | Beam, Tensor, Beam]:
+    """What a hop starts from: as the walk gives it, as ``[1, N]`` values, and as the beam whose rows are scored."""
+    source = algebra.admitted(walk(node.source, algebra), int(node.relation))
+    values = algebra.dense(source)
+    return source, values, source if isinstance(source, Beam) else algebra.solver.select(values)
+
+
+def _count(algebra: FuzzyAlgebra, node: Query) -> Tensor:
+    """``[N]``: the groundings of a node that add to each entity's score, where all observed links are followed."""
+    solver, index = algebra.solver, algebra.solver.observed
+    if not isinstance(node, Projection):
+        counts = [_count(algebra, child) for child in node.children if not isinstance(child, Negation)]
+        add = torch.add if isinstance(node, Union) else torch.mul
+        return reduce(add, counts) if counts else algebra.dense(walk(node, algebra))[0].double()
+    before, (source, values, beam) = _count(algebra, node.source), _source(algebra, node)
+    rel, every = algebra.hop(int(node.relation)).rel_type[0], torch.arange(index.num_nodes, device=index.device)
+    heads = values[0].nonzero()[:, 0]
+    row, tail = index.lookup(heads, rel.expand_as(heads))
+    count = torch.zeros_like(before).index_add_(0, tail, before[heads[row]])
+    solver.at_anchors = isinstance(source, Beam)
+    for part in beam.entity.split(64) if len(beam.entity) else ():
+        count += before[part] @ (solver.link_truth(part, rel.expand_as(part), every) > 0).double()
+    return count * (algebra.dense(walk(node, algebra))[0] > 0)

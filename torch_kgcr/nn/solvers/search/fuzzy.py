@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
+from torch_kgcr.graph.domains import Domains
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.query.shapes import positive_hops
 
@@ -31,6 +32,7 @@ class Search(Protocol):
     t_norm: str
     observed: TripleIndex
     at_anchors: bool
+    domains: Domains | None
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor: ...
     def negate(self, values: Tensor) -> Tensor: ...
@@ -72,7 +74,20 @@ class FuzzyAlgebra:
 
     def project(self, source: Tensor | Beam, column: int) -> Tensor | Beam:
         self.solver.at_anchors = isinstance(source, Beam)
-        return self.solver.project(source, self.hop(column))
+        values, domains = self.solver.project(self.admitted(source, column), self.hop(column)), self.solver.domains
+        if domains is None:
+            return values
+        rel_type = self.rel_type[:, column]
+        return values * (
+            domains.allow(source.entity, rel_type) if isinstance(source, Beam) else domains.tails(rel_type)
+        )
+
+    def admitted(self, source: Tensor | Beam, column: int) -> Tensor | Beam:
+        """A variable's values, less the entities whose types rule out the hop in a column."""
+        domains = self.solver.domains
+        return (
+            source if domains is None or isinstance(source, Beam) else source * domains.heads(self.rel_type[:, column])
+        )
 
     def intersect(self, left: Tensor | Beam, right: Tensor | Beam) -> Tensor | Beam:
         return self.t_norm(self.dense(left), self.dense(right))

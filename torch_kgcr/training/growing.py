@@ -1,0 +1,136 @@
+"""Giving a trained model room for new entities and relations."""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex
+from torch_kgcr.graph.sparse import expand
+from torch_kgcr.nn import Fusion, KGEModel, Rules
+from torch_kgcr.nn.predictors.rules.grounding import branches
+from torch_kgcr.nn.recipe import Recipe, Schedule
+from torch_kgcr.nn.record import Record
+from torch_kgcr.nn.registry import build, settings_of
+from torch_kgcr.training.links import LinkTask
+from torch_kgcr.training.loop import Trainer, seeded
+from torch_kgcr.training.optimizer import RowAdagrad
+
+_OF_ENTITIES = ("node_emb.weight", "tail_emb.weight")
+_PEERS, PASSES, RATE = 16, 20, 0.03
+
+
+def grown_record(record: Record, kg: KnowledgeGraph) -> Record:
+    """A record under the names of ``record.extended(kg)``. A new relation gets the mean calibration."""
+    size = 2 * kg.num_relations
+    calibration = {name: _widened(value, value.mean(0).repeat(size, 1)) for name, value in record.calibration.items()}
+    return replace(record, entities=kg.entities, relations=kg.relations, calibration=calibration)
+
+
+def grown_embedding(model: KGEModel, kg: KnowledgeGraph, recipe: Recipe, seed: int = 0) -> KGEModel:
+    """A copy of an embedding, with vectors for the graph's further ids that are fitted to their training links.
+
+    A new entity starts at the mean of the entities that share a link with it. No old vector changes.
+    """
+    sizes = {"num_nodes": kg.num_nodes, "num_relations": kg.num_relations, "train": kg.train}
+    with seeded(seed, kg.device), torch.device("cpu"):
+        new = build(type(model), sizes, **settings_of(model)).to(kg.device)
+    state, index = new.state_dict(), TripleIndex(kg.train)
+    for name, old in model.state_dict().items():
+        if name in _OF_ENTITIES:
+            state[name][: len(old)] = old
+            state[name][len(old) :] += _mean_of_peers(old, index)
+        else:
+            state[name].copy_(old if old.shape == state[name].shape else _widened(old, state[name]))
+
+    def only_new(parameters: Iterable[Parameter]) -> RowAdagrad:
+        optimizer = RowAdagrad(parameters, RATE)
+        for name, old in model.named_parameters():  # An infinite sum of squares makes every step zero.
+            squares, stopped = optimizer.state[new.get_parameter(name)]["sum"], torch.full_like(old, torch.inf)
+            if name in _OF_ENTITIES:
+                squares[: len(old)] = stopped
+            else:
+                squares.copy_(stopped if old.shape == squares.shape else _widened(stopped, squares))
+        return optimizer
+
+    task = _NewcomerTask(new, kg, recipe.changed(compile=0, relation_weight=0, val_links=0, alternatives=()), model)
+    if len(task.new):
+        Trainer(task, Schedule(epochs=1), seed, only_new).run()
+        new.zero_grad()
+    return new.eval()
+
+
+class _NewcomerTask(LinkTask):
+    """Many passes over the facts whose head or relation is new."""
+
+    def __init__(self, model: Module, kg: KnowledgeGraph, recipe: Recipe, old: KGEModel) -> None:
+        super().__init__(model, kg, recipe)
+        head, rel, _ = self.index.triples()
+        self.new = ((head >= old.num_nodes) | (rel % kg.num_relations >= old.num_relations)).nonzero()[:, 0]
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        passes = (self.new[torch.randperm(len(self.new), device="cpu")] for _ in range(PASSES))
+        return [batch for facts in passes for batch in facts.split(1000)]
+
+    def identity(self, seed: int) -> str:
+        return ""  # It writes no checkpoint.
+
+
+def _mean_of_peers(table: Tensor, index: TripleIndex) -> Tensor:
+    """For each entity beyond a table, the mean of those in it that have the same links. Rare links count more."""
+    new = torch.arange(len(table), index.num_nodes, device=index.device)
+    owner, link = expand(*index.links_of(new))
+    start, count = index.span(index.tails[link], index.invert(index.relation_of(link)))
+    which, position, _ = branches(start, count, torch.full_like(count, _PEERS), link)
+    old = (peer := index.tails[position]) < len(table)
+    owner, peer, weight = owner[which][old], peer[old], 1 / (count.clamp(max=_PEERS) * count.log1p())[which][old]
+    total = weight.new_zeros(len(new)).index_add_(0, owner, weight)
+    starts = torch.searchsorted(owner, new - len(table))
+    return torch.nn.functional.embedding_bag(
+        peer, table, starts, mode="sum", per_sample_weights=(weight / total[owner]).to(table.dtype)
+    )
+
+
+def _widened(old: Tensor, new: Tensor) -> Tensor:
+    """A table with a row for each relation and then for each inverse, with the rows of a smaller one in their place."""
+    new = new.clone()
+    new.view(2, -1, *new.shape[1:])[:, : len(old) // 2] = old.view(2, -1, *old.shape[1:])
+    return new
+
+
+def grown_fusion(fusion: Fusion, model: Any, kg: KnowledgeGraph) -> Fusion:
+    """A fusion's fitted parts around another predictor, on ``kg.train``. A new relation has no rules yet."""
+    with torch.random.fork_rng([]):
+        new = Fusion(model, kg.train, fusion.max_length, fusion.rerank_beams)
+    new.rules, new.fitted_on = _renumbered(fusion.rules, kg.num_relations), fusion.fitted_on.clone()
+    new.trust.copy_(fusion.trust)
+    new.calibration.weight[:] = fusion.calibration.weight.mean(0)
+    for part in ("calibration", "reranker"):
+        state = new.get_submodule(part).state_dict()
+        for name, old in fusion.get_submodule(part).state_dict().items():
+            state[name].copy_(old if old.shape == state[name].shape else _widened(old, state[name]))
+    return new.eval()
+
+
+def _renumbered(rules: Rules, num_relations: int) -> Rules:
+    """More relations move the ids of the inverses. Their order stays."""
+    old, rules = rules.num_relations, deepcopy(rules)
+    for ids in (rules.paths.relation, rules.paths.bodies, rules.constants[::2], rules.counted_on[1]):
+        ids += (ids >= old) * (num_relations - old)
+    rules.num_relations = num_relations
+    return rules
+
+
+def with_newcomers(model: Any, record: Record, kg: KnowledgeGraph) -> Any:
+    """An embedding or its fusion for ``record.extended(kg)``, without any training of what it has learned."""
+    inner = model.model if isinstance(model, Fusion) else model
+    new: Any = grown_embedding(inner, kg.pooled(), record.recipe)
+    new.record = record = grown_record(record, kg)
+    if isinstance(model, Fusion):
+        new = grown_fusion(model, new, kg.pooled())
+        new.record = record
+    return new

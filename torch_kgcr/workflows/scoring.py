@@ -1,0 +1,136 @@
+"""Rating a table of candidate links."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torch_kgcr.errors import InputError
+from torch_kgcr.evaluation.classification import auc, cross_validated, verdicts
+from torch_kgcr.io.candidates import Candidates, read_candidates
+from torch_kgcr.io.layout import ROLES, Format
+from torch_kgcr.nn.odds import MISSING, check_missing, meaning
+from torch_kgcr.workflows import common
+from torch_kgcr.workflows.common import Graph, Model, PathLike, log
+from torch_kgcr.workflows.tables import tabling
+from torch_kgcr.workflows.using import Rater, model_for_use, predictor_of, rating
+
+_OURS = ("note", "score", "known")
+
+
+def score(
+    model: Model,
+    kg: Graph,
+    candidates: Any,
+    *,
+    label: str | None = None,
+    thresholds: Any = None,
+    missing: float = MISSING,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    **reading: Any,
+) -> pd.DataFrame:
+    """Gives each of some links the chance that it is true: ``kgcr score``.
+
+    Args:
+        model: A link predictor, or its file.
+        kg: The graph, or its source. All its links are known, whatever their split.
+        candidates: A file, a DataFrame or a list of triples, by id or by display name.
+        label: The column that says which are true. By default one with such a name as ``label`` or ``correct``.
+        thresholds: Other labelled links, likewise, to choose each relation's threshold on. Without them, each fifth of
+            the candidates is judged by thresholds from the rest.
+        missing: The share of its true links that the graph is supposed to lack.
+        out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the table to.
+        overwrite: Whether ``out`` may replace a table with other columns.
+        progress: Whether to show bars.
+        reading: For the candidates: ``columns``, ``header``, ``delimiter``, ``encoding`` and ``sheet``, as in
+            :func:`~torch_kgcr.read_graph`.
+
+    Returns:
+        The candidates in their order and with all their columns, any display names, a ``score`` and ``known``. A known
+        link scores 1. A row with an unknown name has no score, and a ``note`` says why. A given column with one of our
+        names ends in ``_given``. The table's ``attrs`` have the ``meaning`` of a score, the ``columns`` of head,
+        relation and tail and, with labels, the ``metrics``: ``accuracy`` and ``auc`` over the links that are not known.
+
+    Example:
+        >>> from torch_kgcr import read_graph, train
+        >>> kg = read_graph("umls")
+        >>> model = train(kg, "n3", hidden_channels=32, epochs=2)
+        >>> score(model, kg, [("virus", "isa", "organism"), ("virus", "isa", "bird")])["known"].tolist()
+        [True, False]
+    """
+    check_missing(missing)
+    kg, options = common.graph_of(kg, split=False), Format(**reading)
+    loaded = predictor_of(model_for_use(model, kg))
+    with rating(loaded, kg, progress) as rater:
+        given = read_candidates(candidates, rater.kg, options, label)
+        others = None if thresholds is None else read_candidates(thresholds, rater.kg, options, label)
+        if others is not None and (given.labels is None or others.labels is None):
+            raise InputError("--thresholds needs true and false labels in both tables; name their column with --label")
+        table, columns = _with_room(given, rater)
+        with tabling(out, [*table, *_OURS], [kg.source, candidates, thresholds], overwrite) as write:
+            scores, known = _rated(rater, given, missing)
+            table = table.assign(score=scores, known=known)
+            if unrated := int(np.isnan(scores).sum()):
+                log.info("Not scored: %s rows with a name that the graph lacks. See their note.", f"{unrated:,}")
+            table = table.assign(note=given.notes) if (given.notes != "").any() else table
+            table.attrs = {"meaning": meaning(missing), "columns": columns} | common.partial_flag(loaded)
+            if given.labels is not None:
+                table.attrs |= _metrics(rater, given, scores, known, others, missing)
+            write(table, meaning(missing))
+    return table
+
+
+def _with_room(given: Candidates, rater: Rater) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The candidates' table with display names, in which no column has the name of one that is still to come."""
+    table, taken = given.table, {*given.table, *_OURS}
+    for name in (name for name in _OURS[(given.notes == "").all() :] if name in table):
+        free = next(new for i in range(1, len(taken) + 1) if (new := name + "_given" * i) not in taken)
+        table = table.rename(columns={name: free})
+    table = table.copy()
+    for role, ids in zip(ROLES, given.links.cpu().numpy(), strict=True):
+        known = rater.kg.relations if role == "relation" else rater.kg.entities
+        if known.display and role in given.columns and f"{role}_name" not in table:
+            table[f"{role}_name"] = np.array([*known.labels.values(), ""], dtype=object)[ids]
+    return table, given.columns
+
+
+def _rated(rater: Rater, given: Candidates, missing: float) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each row, or NaN, and whether it is a known link."""
+    valid = (given.links >= 0).all(0)
+    known = valid & rater.evidence.index.contains(*given.links.clamp(min=0))
+    scores = np.where(known.cpu().numpy(), 1.0, np.nan)
+    logits = rater.evidence.links(given.links[:, valid & ~known]).cpu().double()
+    scores[(valid & ~known).cpu().numpy()] = rater.odds(logits, missing).numpy()
+    return scores, known.cpu().numpy()
+
+
+def _judged(given: Candidates, scores: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scores, relations and labels of the rows that have all three and are not known."""
+    assert given.labels is not None
+    rows = ~(known | np.isnan(scores) | np.isnan(given.labels))
+    if seen := int((known & ~np.isnan(given.labels)).sum()):
+        log.info("%s labelled links are in the graph already, so they measure nothing and are left out.", f"{seen:,}")
+    return scores[rows], given.links[1].cpu().numpy()[rows], given.labels[rows] > 0
+
+
+def _metrics(
+    rater: Rater, given: Candidates, scores: np.ndarray, known: np.ndarray, others: Candidates | None, missing: float
+) -> dict[str, Any]:
+    scores, relations, labels = _judged(given, scores, known)
+    if labels.all() or not labels.any():
+        log.info("There is no accuracy or AUC: they need both true and false links that the graph lacks.")
+        return {}
+    if others is None:
+        said = cross_validated(scores, relations, labels)
+    else:
+        tuning = _judged(others, *_rated(rater, others, missing))
+        if tuning[2].all() or not tuning[2].any():
+            raise InputError("--thresholds needs both true and false links that the graph lacks")
+        said = verdicts(scores, relations, *tuning)
+    how = "cross-validated" if others is None else "given"
+    metrics = {"accuracy": float((said == labels).mean()), "auc": auc(scores, labels)}
+    return {"metrics": metrics | {"labelled": len(labels), "thresholds": how}}

@@ -1,0 +1,110 @@
+"""A model put to use on every link of a graph, which may have changed since it was trained."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_kgcr.errors import InputError, PartialModelWarning
+from torch_kgcr.graph import KnowledgeGraph, random_split, triples_of
+from torch_kgcr.graph.domains import Domains
+from torch_kgcr.nn import Fusion, KGEModel, Solver
+from torch_kgcr.nn.binding import parts_of
+from torch_kgcr.nn.missing.evidence import LinkEvidence
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.odds import Odds
+from torch_kgcr.nn.predictors.pykeen import check_numbering
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.training.growing import grown_fusion, with_newcomers
+from torch_kgcr.training.measuring import as_fusion
+from torch_kgcr.training.odds import fit_odds
+from torch_kgcr.workflows.common import Model, described_by, loaded, log
+
+
+def model_for_use(model: Model, kg: KnowledgeGraph) -> Any:
+    """A model as it is or from its file, with a warning if it is partial."""
+    given, model = model, loaded(model, kg)
+    if given is model and (record := record_of(model)) is not None and record.interrupted:
+        warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=4)
+    return model
+
+
+def on_graph(model: Any, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph, Tensor]:
+    """A model and a graph under the same ids, and those of the model's entities that the graph lacks.
+
+    One of our embeddings, alone or fused, places new names by their links. Any other model with a table goes without.
+    """
+    given, record = kg, record_of(model)
+    if record is None:
+        for part in parts_of(model):
+            check_numbering(part, kg)
+    else:
+        kg = record.extended(described_by(model, kg))
+    if record is not None and not record.inductive:
+        counts = kg.num_nodes - len(record.entities), kg.num_relations - len(record.relations)
+        new = " and ".join(f"{n:,} {kind}" for n, kind in zip(counts, ("entities", "relations"), strict=True) if n)
+        if new and isinstance(model.model if isinstance(model, Fusion) else model, KGEModel):
+            log.info("New to the model, and placed by their links: %s. To learn them, train --from the model.", new)
+            model = with_newcomers(model, record, kg)
+        elif new:
+            log.info("New to the model, and left out of its predictions: %s.", new)
+            kg = kg.renumber(record.entities, record.relations, drop=True)
+    absent = torch.tensor(given.entities.ids_of(kg.entities, -1), device=kg.device) < 0
+    return model, kg, absent.nonzero()[:, 0]
+
+
+def split_for(model: Any, kg: KnowledgeGraph) -> KnowledgeGraph:
+    """The graph as a model was trained on it. Any link that it has not seen is a test link."""
+    record = record_of(model)
+    if record is None or (record.inductive and record.align(kg).entities != record.entities):
+        kg = kg if record is None else record.resplit(record.align(kg))
+        reads_any = getattr(model, "inductive", None) and kg.val.num_edges == 0
+        return random_split(kg) if reads_any else kg
+    known = described_by(model, kg).renumber(record.entities, record.relations, drop=True)
+    splits = [record.trained_on().to(kg.device), record.val_links.to(kg.device), triples_of(known.full)]
+    return KnowledgeGraph.from_triples(splits, known.entities, known.relations)
+
+
+class Rater(NamedTuple):
+    """What rates the links that a graph lacks.
+
+    Attributes:
+        kg: The graph, under the model's ids.
+        evidence: Their log-odds.
+        odds: What turns those into probabilities.
+        reliability: How that held on test links, if there were any.
+    """
+
+    kg: KnowledgeGraph
+    evidence: LinkEvidence
+    odds: Odds
+    reliability: list[dict[str, float]]
+
+
+def predictor_of(model: Any) -> Any:
+    """A link predictor as it is, or the one inside a solver."""
+    if isinstance(model, Solver) and not hasattr(model, "model"):
+        raise InputError(f"{type(model).__name__} answers queries, and has no link predictor to rate links with")
+    return model.model if isinstance(model, Solver) else model
+
+
+@contextmanager
+def rating(model: Any, kg: KnowledgeGraph, progress: bool) -> Iterator[Rater]:
+    """Yields a predictor's rater for a graph. What its record lacks for that is fitted on validation links first."""
+    record, (used, aligned, absent) = record_of(model), on_graph(model, kg)
+    if record is not None and record.odds is not None:
+        fusion, odds, reliability = as_fusion(used, aligned), record.odds, record.reliability
+    elif isinstance(model, Fusion) and (record is None and kg.val.num_edges == 0):
+        fusion, odds, reliability = model, Odds(), []
+    else:
+        split = split_for(model, kg)
+        own = as_fusion(model, split)
+        odds, reliability = fit_odds(own, split, progress=progress)
+        fusion = own if used is model else used if own is model else grown_fusion(own, used, aligned)
+    with evaluating(fusion):
+        scorer = fusion.bind(aligned.full)
+        evidence = LinkEvidence(scorer, Domains(aligned, scorer.observed, absent), progress)
+        yield Rater(aligned, evidence, odds, reliability)
