@@ -60,6 +60,8 @@ class KnowledgeGraph:
         source: The file or folder that it was read from, if any.
         descriptive: The relations whose links give types or display names. A split of ours holds none of those links
             out, and :func:`~torch_kgcr.predict` does not list them unless it is asked to.
+        imitate_split: Whether a fusion is to learn how the held-out links were cut, as a benchmark rewards. Otherwise
+            it learns that any link can be missing. A split of ours turns it off, and so does ``all_links``.
 
     Example:
         >>> edges = Data(edge_index=torch.tensor([[0, 1], [1, 2]]), edge_type=torch.tensor([0, 0]), num_nodes=3)
@@ -85,6 +87,7 @@ class KnowledgeGraph:
         num_nodes, num_relations = sizes_of(*graphs, num_relations=num_relations)
         self.notes: list[str] = []
         self.descriptive: tuple[str, ...] = ()
+        self.imitate_split = True
         self.source: Path | zipfile.Path | None = None
         self.entities = Vocabulary(map(str, range(num_nodes)) if entities is None else entities, "entity")
         self.relations = Vocabulary(map(str, range(num_relations)) if relations is None else relations, "relation")

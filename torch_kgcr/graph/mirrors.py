@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph.edges import pair_keys
-from torch_kgcr.graph.sparse import expand, find, unrolled
+from torch_kgcr.graph.sparse import expand, find, span_of, unrolled
 
 TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other,
 PART_SHARE, PART_LINKS = 0.9, 20  # or if one has this share and this many, as father_of has with child_of.
@@ -26,6 +26,20 @@ def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     Returns:
         ``[2, M]`` positions in ``triples``, with each pair in both orders.
     """
+    return _mirrors(triples, num_nodes, num_relations)[0]
+
+
+def implied_mirrors(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
+    """``[3, M]``: the mirrors that links would have, wherever a fifth of their relation's links have such a one."""
+    _, key, shared = _mirrors(triples, num_nodes, num_relations)
+    key = key[5 * shared >= triples[1].bincount(minlength=num_relations)[key // 2 // num_relations]]
+    link, twin = expand(*span_of(key // 2 // num_relations, triples[1]))
+    (head, _, tail), rel = triples[:, link], key[twin] // 2 % num_relations
+    return torch.stack([head, rel, tail]).where(key[twin] % 2 == 0, torch.stack([tail, rel, head]))
+
+
+def _mirrors(triples: Tensor, num_nodes: int, num_relations: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The pairs of mirrors, the sorted keys of their two relations and direction, and the pairs of each key."""
     head, rel, tail = triples
     ends, order = pair_keys(triples, num_nodes).sort()
     count = ends.unique_consecutive(return_counts=True)[1]
@@ -45,12 +59,13 @@ def mirror_pairs(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     shared = torch.zeros_like(key).index_add_(0, slot, times)
     left, right, size = key // 2 // num_relations, key // 2 % num_relations, rel.bincount(minlength=num_relations)
     part = shared >= (PART_SHARE * size[left].minimum(size[right])).clamp(min=PART_LINKS)
-    twins = key[(left == right) | part | (shared >= TWIN_SHARE * size[left].maximum(size[right]))]
+    mirrored = (left == right) | part | (shared >= TWIN_SHARE * size[left].maximum(size[right]))
+    twins = key[mirrored]
     found = [  # A link from an entity to itself has both directions.
         torch.stack([one, other])[:, find(twins, key)[1] | find(twins, key + (head[one] == tail[one]))[1]]
         for one, other, key in neighbors()
     ]
-    return torch.cat([head.new_empty(2, 0), *found], dim=1)
+    return torch.cat([head.new_empty(2, 0), *found], dim=1), twins, shared[mirrored]
 
 
 def spread_least(value: Tensor, pairs: Tensor) -> Tensor:

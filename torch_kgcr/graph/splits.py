@@ -51,7 +51,9 @@ def random_split(kg: KnowledgeGraph, seed: int = 0) -> KnowledgeGraph:
     test, val = (spare & (margin < _RANGE // 10) & side for side in (draw < _RANGE // 2, draw >= _RANGE // 2))
     if not (test.any() and val.any()):  # So few links that chance left a split empty.
         test, val = (spare & (margin == least) for least in first[:2])
-    return kg.with_splits(triples[:, mask] for mask in (~(val | test), val, test))
+    kg = kg.with_splits(triples[:, mask] for mask in (~(val | test), val, test))
+    kg.imitate_split = False  # That a mirror is never held out alone says nothing about which links are missing.
+    return kg
 
 
 def _draws(kg: KnowledgeGraph, triples: Tensor, seed: int) -> Tensor:

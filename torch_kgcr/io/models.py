@@ -149,7 +149,7 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         group(tensors, "calibration"),
         about["solvers"],
         tensors["val_links"].long(),
-        odds=(odds := about.get("odds")) and Odds(tuple(odds["values"]), odds["ceiling"]),
+        odds=(odds := about.get("odds")) and Odds(**odds | {"values": tuple(odds["values"])}),
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
         **{name: about[name] for name in ("reliability", "held_out", "all_links") if name in about},
     )

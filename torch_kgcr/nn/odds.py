@@ -39,17 +39,19 @@ class Odds:
     True links that the graph lacks count as false there, which keeps :math:`o` low even for a certain link. If the
     graph lacks the share :math:`m` of its true links, and :math:`k = 9m / (1 - m)`, the odds of a true link are
 
-    .. math:: \frac{k \, o}{1 - \min(k, 1 / \mathrm{ceiling}) \, o}
+    .. math:: \frac{k \, o}{1 - \min(k / \mathrm{seen}, 1 / \mathrm{ceiling}) \, o}
 
     as in learning from positive and unlabelled data (Elkan and Noto 2008). The denominator is at least 0.03.
 
     Attributes:
         values: :math:`\log o` at each of ``KNOTS``.
         ceiling: The :math:`o` of the likeliest links. A high one shows that few true links were counted as false.
+        seen: The share of the graph's links that the model observed when these were fitted.
     """
 
     values: tuple[float, ...] = KNOTS
     ceiling: float = 100.0
+    seen: float = 1.0
 
     def hidden(self, logits: Tensor) -> Tensor:
         r"""Returns :math:`\log o` for a model's ``logits``."""
@@ -58,4 +60,4 @@ class Odds:
     def __call__(self, logits: Tensor, missing: float = MISSING) -> Tensor:
         """Returns the probabilities for a model's ``logits``, if the graph lacks the share ``missing``."""
         odds, k = self.hidden(logits).clamp(max=12).exp(), 9 * missing / (1 - missing)
-        return k * odds / (k * odds + (1 - min(k, 1 / self.ceiling) * odds).clamp(min=_LEAST_DOUBT))
+        return k * odds / (k * odds + (1 - min(k / self.seen, 1 / self.ceiling) * odds).clamp(min=_LEAST_DOUBT))

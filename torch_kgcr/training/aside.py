@@ -17,7 +17,8 @@ def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
     How a graph was split decides what a link between two entities says about another: after a random split it speaks
     for it, and in FB15k-237 it rules it out. So four ways are tried: single links; a link with its mirrors; all
     links of a pair; and links that are their pair's only one. The way is kept whose sample is most like the
-    validation links, in its relations and in whether the remaining links join its pairs.
+    validation links, in its relations and in whether the remaining links join its pairs. Without
+    ``kg.imitate_split``, it is single links.
 
     Returns:
         The graph with the sample moved to its test links, and the ``[3, E]`` sample. Of a few links, it may be empty.
@@ -44,7 +45,7 @@ def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
         return float(difference.abs().sum() + difference.sum(0).abs().sum()) if aside.any() else torch.inf
 
     wanted = profile(val[1], torch.isin(pair_keys(val, kg.num_nodes), pairs))
-    aside = min(ways, key=distance) < share
+    aside = (min(ways, key=distance) if kg.imitate_split else draw) < share
     aside &= ~aside.all()
     test = torch.cat([triples_of(kg.test), links[:, aside]], dim=1)
     return kg.with_splits([links[:, ~aside], val, test]), links[:, aside]

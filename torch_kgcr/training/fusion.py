@@ -11,7 +11,8 @@ from torch_geometric.data import Data
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_ranks, links_to_rank
-from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
+from torch_kgcr.graph.mirrors import implied_mirrors
 from torch_kgcr.nn import Fusion, Predictor
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.fusion.calibration_fit import (
@@ -95,6 +96,9 @@ def fit_fusion(
         count_constants(fusion.rules, fusion.observed)
     if unseen.numel() == 0:
         return fusion.eval()
+    # Validation links that were cut in a way of their own are unlike missing ones, so these stand for them.
+    spared = None if retrain is None or kg.imitate_split else unseen[:, 3::4]
+    unseen = unseen if spared is None else unseen[:, torch.arange(unseen.shape[1], device=kg.device) % 4 < 3]
 
     with evaluating(stand_in):
         scorer, answers = stand_in.bound(), _indexed(unseen, kg)
@@ -105,9 +109,15 @@ def fit_fusion(
         rows = rows._replace(weight=rows.weight * odds_against(scorer.observed, answers))
         lists = shortlists(scorer, rows, answers, progress)
     hidden = 9 * (kg.full.num_edges - part.train.num_edges - unseen.shape[1]) / part.train.num_edges
-    del part, stand_in, scorer, sample
+    del scorer, sample
+    stand_in = fusion if spared is None else stand_in  # It may be large.
 
-    val, known = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))], TripleIndex(kg.full)
+    val, known = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))], triples_of(kg.full)
+    if (
+        spared is not None
+    ):  # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
+        known = torch.cat([known, implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations)], dim=1)
+    known = _indexed(known, kg)
     with evaluating(fusion):
         head, rel = known.split_key((answers := _indexed(val, kg)).keys)
         rel, order = rel.sort(stable=True)
@@ -116,7 +126,9 @@ def fit_fusion(
     fusion.reranker = _reranker(lists, choosing, hidden, kg.num_relations, joined, seed, progress)
     _choose_trust(fusion, plain, full, known, val)
     if record is not None:
-        fusion.record.odds, fusion.record.reliability = fit_odds(fusion, kg, seed, progress)
+        stand_in.reranker, stand_in.calibration, stand_in.trust = fusion.reranker, fusion.calibration, fusion.trust
+        seen = kg if spared is None else part.with_splits([triples_of(part.train), spared, spared[:, :0]])
+        fusion.record.odds, fusion.record.reliability = fit_odds(stand_in, seen, seed, progress, kg.full)
     return fusion.eval()
 
 

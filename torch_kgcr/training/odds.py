@@ -1,8 +1,11 @@
 """Fitting what a link's score means on validation links, and checking it on test links."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.data import Data
 
 from torch_kgcr.evaluation.links import links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
@@ -19,21 +22,23 @@ _STIFFNESS = 4.0  # The pull towards the model's own log-odds. It is worth some 
 
 
 def fit_odds(
-    fusion: Fusion, kg: KnowledgeGraph, seed: int = 0, progress: bool = False
+    fusion: Fusion, kg: KnowledgeGraph, seed: int = 0, progress: bool = False, whole: Data | None = None
 ) -> tuple[Odds, list[dict[str, float]]]:
     """Fits the odds of a fusion that has seen ``kg.train``. Test links only leave the sample of false links.
 
-    Each split is weighted to stand for a tenth of all links, so that its size does not matter.
+    Each split is weighted to stand for a tenth of all links, so that its size does not matter. ``whole`` has every
+    known link, if ``kg`` does not.
 
     Returns:
         The odds and, for each range of probabilities, the test ``links`` in it and the shares that were ``predicted``
-        and ``found`` to be test links.
+        and ``found`` to be test links. Without test links, each half of the validation links checks the other's odds.
     """
     generator, most = torch.Generator().manual_seed(seed), min(4000, links_to_rank(kg.num_nodes, 5e8))
+    whole = kg.full if whole is None else whole
     with evaluating(fusion):
         scorer = fusion.bind(kg.train)
         evidence = LinkEvidence(scorer, Domains(kg, scorer.observed), progress)
-        false, weight = _false_links(evidence, TripleIndex(kg.full), min(most, 300 + 2 * kg.val.num_edges), generator)
+        false, weight = _false_links(evidence, TripleIndex(whole), min(most, 300 + 2 * kg.val.num_edges), generator)
         held_out = [triples_of(split) for split in (kg.val, kg.test)]
         held_out = [
             links[:, torch.randperm(links.shape[1], generator=generator, device="cpu")[:most]] for links in held_out
@@ -42,8 +47,14 @@ def fit_odds(
     false, val, test = logits.split([len(weight), *(links.shape[1] for links in held_out)])
     weight = weight.cpu().double() * 9 / kg.train.num_edges  # For each true link of a sample.
     with torch.device("cpu"):
-        odds = _fitted(val, false, weight * len(val)) if len(val) else Odds()
-        return odds, _reliability(odds.hidden(test).sigmoid(), odds.hidden(false).sigmoid(), weight * len(test))
+        odds = _fitted(val, false, weight * len(val))
+        if len(test):
+            checks = [(odds, test, false, weight)]
+        else:
+            halves = [(val[i::2], false[i::2], 2 * weight[i::2]) for i in (0, 1)]
+            others = [_fitted(true, rest, share * len(true)) for true, rest, share in halves[::-1]]
+            checks = [(other, *half) for other, half in zip(others, halves, strict=True)]
+        return replace(odds, seen=kg.train.num_edges / whole.num_edges), _reliability(checks)
 
 
 def _false_links(
@@ -66,6 +77,8 @@ def _false_links(
 
 @torch.enable_grad()
 def _fitted(true: Tensor, false: Tensor, weight: Tensor) -> Odds:
+    if len(true) == 0:
+        return Odds()
     knots = true.new_tensor(KNOTS)
     change = torch.zeros_like(knots, requires_grad=True)  # A shift, and then the log of each piece's slope.
     optimizer = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
@@ -86,10 +99,13 @@ def _fitted(true: Tensor, false: Tensor, weight: Tensor) -> Odds:
     return Odds(tuple(fitted.tolist()), float(interpolated(likeliest.median(), fitted).exp()))
 
 
-def _reliability(true: Tensor, false: Tensor, weight: Tensor) -> list[dict[str, float]]:
-    chance, weight = torch.cat([true, false]), torch.cat([torch.ones_like(true), weight])
-    terms = torch.stack([weight, weight * chance, (torch.arange(len(chance)) < len(true)).double()], dim=1)
-    sums = terms.new_zeros(len(BINS) + 1, 3).index_add_(0, torch.bucketize(chance, chance.new_tensor(BINS)), terms)
+def _reliability(checks: list[tuple[Odds, Tensor, Tensor, Tensor]]) -> list[dict[str, float]]:
+    sums = torch.zeros(len(BINS) + 1, 3, dtype=torch.float64)
+    for odds, true, false, weight in checks:
+        chance = odds.hidden(torch.cat([true, false])).sigmoid()
+        weight = torch.cat([torch.ones_like(true), weight * len(true)])
+        terms = torch.stack([weight, weight * chance, (torch.arange(len(chance)) < len(true)).double()], dim=1)
+        sums.index_add_(0, torch.bucketize(chance, chance.new_tensor(BINS)), terms)
     return [
         {"predicted": predicted / total, "found": found / total, "links": int(found)}
         for total, predicted, found in sums[1:].tolist()

@@ -1,6 +1,7 @@
 """Training a link predictor."""
 
 from collections.abc import Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,9 @@ def training_stages(
     """Yields the model of :func:`train` after each stage: alone, in its fusion, and trained on all links."""
     if all_links and kg.val.num_edges == 0 and not getattr(record_of(start), "all_links", False):
         kg = random_split(kg, seed)
+    if all_links:
+        kg = copy(kg)
+        kg.imitate_split = False
     second, third = (None if checkpoint is None else Path(f"{checkpoint}.{i}") for i in (2, 3))
     if start is None:
         stages = _first_stages(kg, recipe, model, seed, checkpoint, second, progress, settings)

@@ -24,7 +24,7 @@ _KINSHIP_MODES = ("rt-hrt", "hr-hrt", *_ENTITY_MODES, "hr-t", "rt-h")
 _PAPER = {
     "umls": _Weights(0.005, {"compile": 1.0}, 0.001, {"compile": 0.8}, {"lr": 0.05}),
     "kinship": _Weights(
-        0.05, {"compile": 0.4, "modes": _KINSHIP_MODES}, 0.005, {"compile": 0.5, "modes": "hr-rt"}, {"lr": 0.05}
+        0.05, {"compile": 0.4, "modes": _KINSHIP_MODES}, 0.005, {"compile": 1.0, "modes": "hr-rt"}, {"lr": 0.05}
     ),
     "fb15k-237": _Weights(0.05, {"compile": 0.2}, 0.05, {"compile": 0.1}, {}),
     "wn18rr": _Weights(

@@ -87,7 +87,7 @@ def score(
 def _with_room(given: Candidates, rater: Rater) -> tuple[pd.DataFrame, dict[str, str]]:
     """The candidates' table with display names, in which no column has the name of one that is still to come."""
     table, taken = given.table, {*given.table, *_OURS}
-    for name in (name for name in _OURS[(given.notes == "").all() :] if name in table):
+    for name in (name for name in _OURS[int((given.notes == "").all()) :] if name in table):
         free = next(new for i in range(1, len(taken) + 1) if (new := name + "_given" * i) not in taken)
         table = table.rename(columns={name: free})
     table = table.copy()
