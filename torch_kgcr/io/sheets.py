@@ -94,9 +94,7 @@ def _write_workbook(table: pd.DataFrame, path: Path, note: str) -> None:
         sheet.column_dimensions[get_column_letter(i)].width = 3 + min(70, max(7, len(str(name)), longest.get(name, 0)))
 
     def cell(value: Any, bold: bool = False) -> Any:
-        if isinstance(value, int | float | None):
-            return value
-        if getattr(value, "tzinfo", True) is None:  # Excel's times have no zone.
+        if isinstance(value, int | float | None) or getattr(value, "tzinfo", True) is None:  # Excel has no time zones.
             return value
         made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda code: repr(code[0])[1:-1], str(value)))
         made.data_type, made.font = "s", Font(bold=bold)

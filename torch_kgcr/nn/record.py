@@ -111,7 +111,7 @@ class Record:
             return kg.renumber(entities, self.relations)
         except InputError as error:
             others = "ultra_4g" if self.inductive else "nbfnet, rules or ultra, which need no table of entities"
-            ways = "train one on this (with --from MODEL, if the graph has only grown),"
+            ways = "train one on this" + " (with --from MODEL, if it has only grown)" * (not self.inductive) + ","
             raise InputError(f"the model is from another graph: {error}; {ways} or use {others}") from None
 
     def check(self, kg: KnowledgeGraph, split: str = "test") -> None:

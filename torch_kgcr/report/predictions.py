@@ -89,6 +89,8 @@ class Predictions:
         parts = [f"{share * size:,.0f} of the first {size:,}" for size, share in self.precision().items()]
         if not parts:
             return "There is no link to predict."
+        if self.scores[: TOPS[0]].sum() < 0.5:
+            return f"No link is likely to be missing here: the best has a chance of {self.scores[0]:.1%}."
         return f"Expect about {' and '.join(', '.join(parts).rsplit(', ', 1))} predicted links to be true."
 
     def trust_table(self, held_out: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_kgcr.graph import KnowledgeGraph, triples_of
 from torch_kgcr.graph.edges import pair_keys
-from torch_kgcr.graph.mirrors import mirror_pairs, spread_least
+from torch_kgcr.graph.mirrors import implied_mirrors, mirror_pairs, spread_least
 
 SHARE = 0.1
 MOST_LINKS = 30_000
@@ -49,3 +49,14 @@ def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
     aside &= ~aside.all()
     test = torch.cat([triples_of(kg.test), links[:, aside]], dim=1)
     return kg.with_splits([links[:, ~aside], val, test]), links[:, aside]
+
+
+def cut_at_random(kg: KnowledgeGraph, part: KnowledgeGraph, aside: Tensor) -> bool:
+    """Whether the validation links may be single links drawn at random, as those ``aside`` of ``part`` are."""
+    if implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations).numel():
+        return False
+    one, other = (
+        torch.isin(pair_keys(links, kg.num_nodes), pair_keys(triples_of(rest.train), kg.num_nodes)).float()
+        for links, rest in ((triples_of(kg.val), kg), (aside, part))
+    )
+    return bool((one.mean() - other.mean()).abs() <= 0.05 + min(len(one), len(other)) ** -0.5)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,7 +27,7 @@ from torch_kgcr.nn.predictors.fusion.reranker import Reranker
 from torch_kgcr.nn.predictors.fusion.shortlist import FEATURES
 from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.nn.record import record_of
-from torch_kgcr.training.aside import set_aside
+from torch_kgcr.training.aside import cut_at_random, set_aside
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.odds import fit_odds
 from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
@@ -96,9 +97,11 @@ def fit_fusion(
         count_constants(fusion.rules, fusion.observed)
     if unseen.numel() == 0:
         return fusion.eval()
-    # Validation links that were cut in a way of their own are unlike missing ones, so these stand for them.
-    spared = None if retrain is None or kg.imitate_split else unseen[:, 3::4]
-    unseen = unseen if spared is None else unseen[:, torch.arange(unseen.shape[1], device=kg.device) % 4 < 3]
+    spared = None
+    if retrain is not None and not kg.imitate_split and not cut_at_random(kg, part, unseen):
+        # The validation links are unlike missing ones, so some that were set aside help them to choose.
+        fourth = torch.arange(unseen.shape[1], device=kg.device) % 4 == 3
+        unseen, spared = unseen[:, ~fourth], unseen[:, fourth]
 
     with evaluating(stand_in):
         scorer, answers = stand_in.bound(), _indexed(unseen, kg)
@@ -109,44 +112,62 @@ def fit_fusion(
         rows = rows._replace(weight=rows.weight * odds_against(scorer.observed, answers))
         lists = shortlists(scorer, rows, answers, progress)
     hidden = 9 * (kg.full.num_edges - part.train.num_edges - unseen.shape[1]) / part.train.num_edges
-    del scorer, sample
-    stand_in = fusion if spared is None else stand_in  # It may be large.
 
-    val, known = val[:, : min(2500, links_to_rank(kg.num_nodes, 2.5e8))], triples_of(kg.full)
-    if (
-        spared is not None
-    ):  # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
-        known = torch.cat([known, implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations)], dim=1)
-    known = _indexed(known, kg)
-    with evaluating(fusion):
-        head, rel = known.split_key((answers := _indexed(val, kg)).keys)
-        rel, order = rel.sort(stable=True)
-        rows = Rows(head[order], rel, torch.ones_like(rel).float())
-        choosing = shortlists(fusion.bound(), rows, answers, progress, known)
-    fusion.reranker = _reranker(lists, choosing, hidden, kg.num_relations, joined, seed, progress)
-    _choose_trust(fusion, plain, full, known, val)
+    most = min(2500, links_to_rank(kg.num_nodes, 2.5e8))
+    trials = [_Trial(fusion, TripleIndex(kg.full), val[:, :most])]
+    if spared is not None and spared.numel():
+        # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
+        mirrors = implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations)
+        without = _indexed(torch.cat([triples_of(kg.full), mirrors], dim=1), kg)
+        trials = [trials[0]._replace(known=without), _Trial(stand_in, trials[0].known, spared[:, :most])]
+        part = part.with_splits([triples_of(part.train), spared, spared[:, :0]])
+    else:
+        part = kg
+    del scorer, sample, stand_in
+    choosing = Shortlists(*map(torch.cat, zip(*(trial.shortlists(kg, progress) for trial in trials), strict=True)))
+    network = _reranker(lists, choosing, hidden, kg.num_relations, joined, seed, progress)
+    for trial in trials:
+        trial.fusion.reranker = network
+    _choose_trust(trials, plain, full)
     if record is not None:
-        stand_in.reranker, stand_in.calibration, stand_in.trust = fusion.reranker, fusion.calibration, fusion.trust
-        seen = kg if spared is None else part.with_splits([triples_of(part.train), spared, spared[:, :0]])
-        fusion.record.odds, fusion.record.reliability = fit_odds(stand_in, seen, seed, progress, kg.full)
+        fusion.record.odds, fusion.record.reliability = fit_odds(trials[-1].fusion, part, seed, progress, kg.full)
     return fusion.eval()
+
+
+class _Trial(NamedTuple):
+    """``[3, E]`` links that a fusion has not seen, and the known links that their ranks skip."""
+
+    fusion: Fusion
+    known: TripleIndex
+    links: Tensor
+
+    def shortlists(self, kg: KnowledgeGraph, progress: bool) -> Shortlists:
+        head, rel = self.known.split_key((answers := _indexed(self.links, kg)).keys)
+        rel, order = rel.sort(stable=True)
+        with evaluating(self.fusion):
+            rows = Rows(head[order], rel, torch.ones_like(rel).float())
+            return shortlists(self.fusion.bound(), rows, answers, progress, self.known)
+
+    def reciprocal_ranks(self) -> Tensor:
+        with evaluating(self.fusion):
+            return (1 / link_ranks(self.fusion.bound(), self.known, self.links)).view(2, -1).mean(0)
 
 
 def _indexed(links: Tensor, kg: KnowledgeGraph) -> TripleIndex:
     return TripleIndex(to_data(links, kg.num_nodes, kg.num_relations))
 
 
-def _choose_trust(fusion: Fusion, plain: Tensor, full: Tensor, known: TripleIndex, val: Tensor) -> None:
+def _choose_trust(trials: list[_Trial], plain: Tensor, full: Tensor) -> None:
     """Moves from the calibration that keeps the predictor's order towards the full fusion, as far as that gains."""
 
-    def trusting(trust: float) -> Fusion:
-        fusion.trust.fill_(trust)
-        fusion.calibration.weight.copy_(plain.lerp(full, trust))
-        return fusion
+    def trusting(trust: float) -> list[_Trial]:
+        for trial in trials:
+            trial.fusion.trust.fill_(trust)
+            trial.fusion.calibration.weight.copy_(plain.lerp(full, trust))
+        return trials
 
-    with evaluating(fusion):
-        base, *others = (1 / link_ranks(trusting(trust).bound(), known, val) for trust in _TRUST)
-    gains = (torch.stack(others) - base).view(len(others), 2, -1).mean(1)
+    base, *others = (torch.cat([trial.reciprocal_ranks() for trial in trusting(trust)]) for trust in _TRUST)
+    gains = torch.stack(others) - base
     # A gain that may be chance is no reason to leave the predictor's ranking.
     sure = gains.mean(1) > 2 * gains.square().mean(1).sqrt() / gains.shape[1] ** 0.5
     trusting(_TRUST[1 + int((gains.mean(1) * sure).argmax())] if sure.any() else 0)

@@ -109,5 +109,5 @@ def _reliability(checks: list[tuple[Odds, Tensor, Tensor, Tensor]]) -> list[dict
     return [
         {"predicted": predicted / total, "found": found / total, "links": int(found)}
         for total, predicted, found in sums[1:].tolist()
-        if max(predicted, found) >= 5
+        if max(predicted, found) >= 2
     ]

@@ -40,14 +40,16 @@ def updated(
     old, start = record_of(start), start.model if isinstance(start, Solver) else start
     inner, fuses = (start.model if isinstance(start, Fusion) else start), settings.pop("fusion", None)
     optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
-    if old is not None:
-        kg = old.resplit(old.extended(kg) if isinstance(inner, KGEModel) else old.align(kg))
+    model: Any = Rules(kg.num_relations, start.max_length).to(kg.device) if isinstance(start, Rules) else None
+    if old is not None:  # Rules are counted anew, so any ids do for them.
+        kg = old.resplit(kg if model else old.extended(kg) if isinstance(inner, KGEModel) else old.align(kg))
         kg = kg.pooled() if old.all_links else kg
-    model = grown_embedding(inner, kg, old.recipe, seed) if old and isinstance(inner, KGEModel) else deepcopy(inner)
+    grows = old is not None and isinstance(inner, KGEModel)
+    model = grown_embedding(inner, kg, old.recipe, seed) if old and grows else model or deepcopy(inner)
     model.record = None
     usual = old.recipe if old is not None and recipe == "default" else recipe_of(model, recipe, kg, dict(settings))
     usual = usual.changed(fusing=FusionSettings(isinstance(start, Fusion) if fuses is None else fuses, usual.joined))
-    chosen = _gently(usual, old, kg) if old is not None and isinstance(inner, KGEModel) else usual
+    chosen = _gently(usual, old, kg) if old and grows else usual
     chosen = chosen.changed(**settings | ({} if kg.val.num_edges or old is None else {"val_links": 0}))
     model = trained_once(kg, chosen.changed(fusing=FusionSettings()), model, seed, optimizer, checkpoint, progress)
     if old is not None:

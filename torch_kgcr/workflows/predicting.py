@@ -200,7 +200,8 @@ def _reasons(rater: Rater, links: Tensor, fused: bool) -> list[tuple[list[dict[s
     if fused or isinstance(own, BoundRules) or not hasattr(own, "reasons"):
         if not fused:
             rules = own if isinstance(own, BoundRules) else BoundRules(mine_rules(kg.full, 2), scorer.observed)
-        (found, counts), note = rules.reasons_of(links, REASONS), "holds {:.0%}"
+        (found, counts), note = rules.reasons_of(links, REASONS + 4), "holds {:.0%}"
+        found = [_distinct(reasons)[:REASONS] for reasons in found]
     else:
         found = [own.reasons(*link, REASONS) for link in links.T.tolist()]
         counts, note = list(map(len, found)), "weight {:.2g}"
@@ -211,3 +212,11 @@ def _reasons(rater: Rater, links: Tensor, fused: bool) -> list[tuple[list[dict[s
             alike = f"{kg.entities.label(like.entity)} is like {kg.entities.label(like.peer)}"
             rows[i] = [like.reason.by_name(kg) | {"note": alike}]
     return [(reasons, max(0, count - len(reasons))) for reasons, count in zip(rows, counts, strict=True)]
+
+
+def _distinct(reasons: list[Reason]) -> list[Reason]:
+    """One link can ground a path rule, and rules with either end as their constant."""
+    first: dict[tuple[Any, ...], Reason] = {}
+    for reason in reasons:
+        first.setdefault(tuple(reason.links), reason)
+    return list(first.values())
