@@ -60,6 +60,22 @@ def test_columns_of_the_links_give_names_and_types(header, columns):
     ]
 
 
+def test_row_numbers_are_not_taken_for_ids(tmp_path):
+    links, names = [(0, "r", 1), (1, "r", 2)], pd.DataFrame({"id": [2, 0, 1], "drug_name": ["c", "a", "b"]})
+    names.to_csv(tmp_path / "n.csv")
+    assert read_graph(links, split=False, names=tmp_path / "n.csv").entities.labels == {"0": "a", "1": "b", "2": "c"}
+    names.rename(columns={"id": "key"}).to_csv(tmp_path / "n.csv")
+    with pytest.raises(InputError, match="column 1 or 2 could hold the ids"):
+        read_graph(links, split=False, names=tmp_path / "n.csv")
+
+
+def test_links_and_names_may_share_a_workbook(tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "b.xlsx") as writer:
+        pd.DataFrame(LINKS, columns=["head", "relation", "tail"]).to_excel(writer, sheet_name="links", index=False)
+        pd.DataFrame({"id": ["D1"], "name": ["Aspirin"]}).to_excel(writer, sheet_name="things", index=False)
+    assert read_graph(book, split=False, names=book).entities.display == {"D1": "Aspirin"}
+
+
 def test_a_question_may_use_a_name_that_only_one_has():
     names = {"D1": "Aspirin plus", "S1": "Cold", "S2": "Cold", "P1": "D2"}
     kg = read_graph(LINKS, split=False, names=names, relation_names={"treats": "is used for"})
@@ -78,6 +94,7 @@ def test_links_that_give_types_and_names_are_never_held_out(family, tmp_path):
     assert (kg.entities.labels["urn:p7"], kg.entities.types["urn:p7"]) == ("No. 7", ("Person",))
     assert set(kg.to_frame().query("split != 'train'")["relation"]) == {"urn:parent", "urn:grandparent", "urn:knows"}
     kg = read_graph([*family, *((f"p{i}", "is", "person") for i in range(120))], type_relation="is")
+    assert kg.entities.types["person"] == ("type",)
     assert kg.entities.types["p7"] == ("person",) and "is" not in set(
         kg.to_frame().query("split != 'train'")["relation"]
     )

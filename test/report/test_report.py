@@ -15,7 +15,7 @@ NAMES = ["<script>alert(1)</script>", "=1+1", r"$\oops$", "50%_a", "@x", "-2"]
 def test_names_stay_text_in_csv_and_latex():
     table = pd.DataFrame({"name": NAMES, "weight": -0.5})
     rows = list(csv.reader(to_csv(table).splitlines()))[1:]
-    assert [row[0] for row in rows] == [NAMES[0], "'=1+1", NAMES[2], "50%_a", "'@x", "'-2"]
+    assert [row[0] for row in rows] == [NAMES[0], "'=1+1", NAMES[2], "50%_a", "'@x", "-2"]
     assert {row[1] for row in rows} == {"-0.5"}
     for escaped in (r"\textless{}script\textgreater{}", r"\$\textbackslash{}oops\$", r"50\%\_a & -0.500 \\"):
         assert escaped in to_latex(table)

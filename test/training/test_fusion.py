@@ -73,9 +73,13 @@ def test_links_are_set_aside_as_the_validation_links_were_cut(joined):
 
 
 @torch.no_grad()
-def test_the_probabilities_add_up_to_a_tenth_of_the_links(fusion, umls):
+def test_the_probabilities_are_those_of_a_graph_that_lacks_a_tenth(fusion, umls):
     head, rel = torch.cartesian_prod(torch.arange(135), torch.arange(46)).T
-    assert fusion.probabilities(head, rel).sum() == pytest.approx(umls.train.num_edges / 9, rel=0.3)
+    chances = fusion.record.odds.hidden(fusion.bound().logits(head, rel, rerank=True)).sigmoid()
+    false = chances.index_put(TripleIndex(umls.full).lookup(head, rel), torch.tensor(0.0))
+    found = chances[TripleIndex(umls.test).lookup(head, rel)].mean()
+    # Calibrated chances miss as much of the true links as they put on false ones.
+    assert false.sum() == pytest.approx((1 - float(found)) * umls.train.num_edges / 9, rel=0.3)
 
 
 @torch.no_grad()

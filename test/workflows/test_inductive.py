@@ -133,4 +133,5 @@ def test_a_fusion_of_rules_goes_to_other_graphs_and_one_of_an_embedding_trains_o
     cli(*arguments, "--architecture", "rules", "--fusion")
     assert cli.json("evaluate", files / "other.csv", "--model", tmp_path / "m", "--links")["test"]["mrr"] > 0.2
     cli(*arguments, "--hidden-channels", 4, "--recipe", "n3", "--fusion")
-    assert "val" not in cli.json(*arguments, "--recipe", "n3", "--from", tmp_path / "m")  # It was fitted on those.
+    cli(*arguments, "--from", tmp_path / "m", "--no-fusion")
+    assert "val" not in cli.json(*arguments, "--from", tmp_path / "m", "--fusion")  # It was fitted on those.

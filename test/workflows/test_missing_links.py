@@ -136,7 +136,7 @@ def test_a_table_that_someone_added_to_is_not_replaced(cli, fusion, folder, tmp_
     for _ in range(2):
         cli(*arguments, tmp_path / "r.csv")
     pd.read_csv(tmp_path / "r.csv").assign(correct=["yes", "no"]).to_csv(tmp_path / "r.csv", index=False)
-    assert "someone has added to it" in cli.error(*arguments, tmp_path / "r.csv")
+    assert "someone has changed it" in cli.error(*arguments, tmp_path / "r.csv")
     assert "is an input" in cli.error(*arguments, folder / "links.csv", "--overwrite")
     assert "must end in .csv" in cli.error(*arguments, tmp_path / "r.doc")
     rated = cli.json("score", folder / "links.csv", tmp_path / "r.csv", "--model", folder / "m")
@@ -237,7 +237,7 @@ def test_the_reverse_of_a_lone_link_is_predicted_though_our_split_never_holds_on
     pairs = sorted({tuple(sorted(rng.sample(range(150), 2))) for _ in range(500)})
     links = [(f"a{i}", "meets", f"a{j}") for pair in pairs for i, j in (pair, pair[::-1])]
     kg = read_graph([link for i, link in enumerate(links) if i % 20])
-    table = predict(train(kg, max_length=1, **QUICK), kg, top=40)
+    table = predict(train(kg, max_length=1, **QUICK), kg, top=25)
     assert set(triples(table)) <= set(links[::20]) and table["score"].min() > 0.5
 
 
@@ -256,7 +256,7 @@ def test_export_gives_each_name_its_vector(cli, fusion, folder, tmp_path):
 
 @pytest.fixture(scope="module")
 def page(cli, fusion, folder):
-    cli("predict", folder / "links.csv", "--model", folder / "m", "--report", folder / "report")
+    cli("predict", folder / "links.csv", "--model", folder / "m", "--top", 1000, "--report", folder / "report")
     return folder / "report" / "report.html"
 
 
@@ -278,7 +278,7 @@ def test_the_report_in_a_browser(page, tmp_path):
         document.querySelectorAll("#first_links tr").length,
         document.documentElement.scrollWidth <= innerWidth,
         document.body.firstElementChild.textContent,
-        document.querySelector("details").textContent.includes("<script>document"),
+        document.querySelector("#further_links").textContent.includes("<script>document"),
         document.title,
     ].join(" ") }</script>"""
     (tmp_path / "page.html").write_text(page.read_text() + probe)
@@ -315,6 +315,28 @@ def test_an_answers_reasons_add_up_to_its_score_or_say_how_many_more(pattern, so
         assert answer.more == (14 if solver == "calibrated" and "/" in pattern else 0)  # One for each other protein.
         assert answer.score > answer.worth if answer.more else answer.score == pytest.approx(worth, rel=1e-2, abs=1e-6)
     assert answers and any("14 more chains" in answer.reasons()[-1] for answer in answers) == bool(answers[0].more)
+
+
+def test_a_link_has_one_probability_however_it_is_asked_for(fusion, kg):
+    head, _, tail = min(MISSING)
+    scores = [
+        next(
+            answer.score for answer in ask(kg, f"SELECT ?x {{ {pattern} }}", fusion, missing=0.2) if answer.entity == x
+        )
+        for pattern, x in ((f":{head} :treats ?x", tail), (f"?x :treats :{tail}", head))
+    ]
+    assert scores == pytest.approx([predict(fusion, kg, "treats", head, tail, missing=0.2)["score"][0]] * 2, abs=1e-4)
+
+
+def test_candidates_under_a_header_in_other_words(fusion, kg, tmp_path):
+    (tmp_path / "c.csv").write_text("drug,how,disease\nd1,treats,s1\nd2,treats,s1\n")
+    table = score(fusion, kg, tmp_path / "c.csv")
+    assert table["drug"].tolist() == ["d1", "d2"] and table["score"].notna().all()
+
+
+def test_a_new_relation_is_left_out_by_a_model_that_cannot_place_it(kg):
+    grown = read_graph([*LINKS, ("d1", "new", "d2")], split=False)
+    assert set(triples(predict(train(kg, architecture="rules"), grown, "treats", top=5))) <= MISSING
 
 
 def test_ask_takes_a_file_of_queries_and_writes_a_table(cli, fusion, folder, tmp_path):

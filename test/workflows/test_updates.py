@@ -114,6 +114,7 @@ def test_every_embedding_grows(architecture, family, other_family):
     grown = read_graph([*family, ("new", "parent", "p5"), ("new", "likes", "p6"), ("p1", "likes", "p2")])
     new = train(grown, start=model)
     assert evaluate_links(new, new.record.align(grown))["mrr"] > 0 and "likes" in new.record.relations
+    assert train(grown, start=model, all_links=True).record.links.shape[1] == grown.full.num_edges
     if architecture != "rules":
         with pytest.raises(InputError, match="from another graph"):
             train(read_graph(other_family), start=model)

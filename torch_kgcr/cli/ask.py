@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         "--top", type=options.POSITIVE, metavar="N", help="The most answers. By default all known ones and 10 more."
     ),
     options.solver,
+    options.missing,
     options.table,
 )
 def ask(job: Job, sparql: str, model: Path | None = None, **arguments: Any) -> None:

@@ -52,6 +52,9 @@ def command(*decorators: options.Decorator, graph: str | None = None) -> Callabl
 
             reading = {name: arguments.pop(name) for name in _READING} | {"types": arguments.pop("entity_kinds")}
             with without_tracebacks(), started(graph, reading, device, memory, as_json) as job:
+                for path in (reading[name] for name in ("names", "types", "relation_names")):
+                    if path and arguments.get("out") and path.resolve() == arguments["out"].resolve():
+                        raise InputError(f"{path} is an input, so it is not replaced; choose another --out")
                 function(job, **{name: value for name, value in arguments.items() if value is not None})
 
         argument = click.argument("graph") if graph is None else click.argument("graph", default=graph)

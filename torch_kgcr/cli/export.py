@@ -12,7 +12,7 @@ from torch_kgcr.cli.command import without_tracebacks
 @click.argument("model", type=options.PATH)
 @click.option("--out", type=options.PATH, required=True, metavar="FILE", help="A .csv, .tsv, .xlsx or .parquet file.")
 @click.option("--relations", is_flag=True, help="Write the relations' embeddings in place of the entities'.")
-@click.option("--overwrite", is_flag=True, help="Replace FILE even if it has other columns.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE even if someone has changed it.")
 @options.as_json
 def export(model: Path, out: Path, relations: bool, overwrite: bool, as_json: bool) -> None:
     """Write a model's embeddings as a table, with their names."""

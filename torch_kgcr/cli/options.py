@@ -113,7 +113,7 @@ types = click.option(
 )
 table = together(
     click.option("--out", type=PATH, metavar="FILE", help="Write a table: .csv, .tsv, .xlsx or .parquet."),
-    click.option("--overwrite", is_flag=True, help="Replace FILE even if it has other columns, such as a reviewer's."),
+    click.option("--overwrite", is_flag=True, help="Replace FILE even if someone has changed it."),
 )
 missing = click.option(
     "--missing",

@@ -39,5 +39,8 @@ def cross_validated(scores: np.ndarray, relations: np.ndarray, labels: np.ndarra
     """:func:`verdicts` for each fifth of some labelled links, with thresholds from the other four."""
     fold, found = np.random.default_rng(0).permutation(len(scores)) % FOLDS, np.zeros_like(labels)
     for own in (fold == i for i in range(min(FOLDS, len(scores)))):
-        found[own] = verdicts(scores[own], relations[own], scores[~own], relations[~own], labels[~own])
+        if labels[~own].all() or not labels[~own].any():  # Too few to choose a threshold on.
+            found[own] = scores[own] > 0.5
+        else:
+            found[own] = verdicts(scores[own], relations[own], scores[~own], relations[~own], labels[~own])
     return found

@@ -290,7 +290,7 @@ class KnowledgeGraph:
         if not fresh.all():
             raise InputError(
                 f"the model was trained on {int((~fresh).sum()):,} of this graph's held-out links, so the split has "
-                "changed; use the files and the --split-seed that it was trained with, or train it again"
+                "changed; use the files, --split-seed and other options that it was trained with, or train it again"
             )
 
     def to_frame(self) -> pd.DataFrame:

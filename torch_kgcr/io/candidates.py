@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,11 @@ def read_candidates(source: Any, kg: KnowledgeGraph, options: Format, label: str
     """Reads a file, a DataFrame or a list of triples. An entity or a relation goes by its id or its display name."""
     path = file_path(source) if isinstance(source, str | os.PathLike) else None
     if path is not None and plain_name(path).suffix not in TYPED_KINDS:
-        table = cells = read_cells(path, options)
-        table = table.astype(str).reset_index(drop=True)
+        cells = read_cells(path, options)
+        if not cells.attrs["named"] and options.columns is None:
+            options = _by_position(cells, kg, options)
+            cells = read_cells(path, options)
+        table = cells.astype(str).reset_index(drop=True)
     else:
         table = as_frame(source) if path is None else read_frame(path, options)
         cells = frame_cells(table, str(path or "the table"), options)
@@ -67,9 +70,22 @@ def read_candidates(source: Any, kg: KnowledgeGraph, options: Format, label: str
         ids.append(found)
         notes = np.where(notes == "", problems, notes)
     if (notes != "").all():
-        raise InputError(f"{place(cells, cells.index[0])}: {notes[0]}; no row is a link between the graph's names")
+        raise InputError(
+            f"{place(cells, cells.index[0])}: {notes[0]}; no row is a link between the graph's names. "
+            "If other columns hold the links, pass --columns HEAD,RELATION,TAIL"
+        )
     links = torch.from_numpy(np.stack(ids)).to(kg.device)
     return Candidates(table, {role: names[i] for role, i in roles.items()}, links, notes, _labels(cells, roles, label))
+
+
+def _by_position(cells: pd.DataFrame, kg: KnowledgeGraph, options: Format) -> Format:
+    """The format of a file without a usual header. A first row with no name of the graph is one in other words."""
+    first, used = cells.iloc[0].str.strip(), [i + 1 for i in cells if len(values(cells, i))]
+    pairs = kg.num_relations == 1 and not cells.iloc[-1].isin(kg.relations.names).any()
+    columns = used[:2] if pairs and len(used) > 1 else None
+    if len(cells) == 1 or any(kg.entities.matches(text) or kg.relations.matches(text) for text in first):
+        return replace(options, columns=columns)
+    return replace(options, header=int(cells.index[0]), columns=columns or (1, 2, 3))
 
 
 def _ids(texts: pd.Series, known: Vocabulary, role: str, implied: bool) -> tuple[np.ndarray, np.ndarray]:

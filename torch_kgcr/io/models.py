@@ -65,6 +65,7 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
         "reliability": record.reliability,
         "held_out": record.held_out,
         "all_links": record.all_links,
+        "descriptive": record.descriptive,
     }
     write_tensors(path, "model", tensors, about)
 
@@ -151,7 +152,7 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         tensors["val_links"].long(),
         odds=(odds := about.get("odds")) and Odds(**odds | {"values": tuple(odds["values"])}),
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
-        **{name: about[name] for name in ("reliability", "held_out", "all_links") if name in about},
+        **{name: about[name] for name in ("reliability", "held_out", "all_links", "descriptive") if name in about},
     )
 
 

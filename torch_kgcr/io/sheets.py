@@ -50,8 +50,8 @@ def check_sheet(path: Path, inputs: Iterable[object] = ()) -> None:
     if path.suffix.lower() == ".xlsx":
         import_extra("openpyxl", "excel")
     for source in (Path(source) for source in inputs if isinstance(source, str | os.PathLike)):
-        if path.exists() and source.exists() and path.samefile(source):
-            raise InputError(f"{path} is an input, so it is not replaced; choose another --out")
+        if path.resolve() == source.expanduser().resolve():
+            raise InputError(f"{path} is an input or the model, so it is not replaced; choose another --out")
 
 
 def write_sheet(table: pd.DataFrame, path: Path, note: str = "") -> None:
@@ -106,19 +106,3 @@ def _write_workbook(table: pd.DataFrame, path: Path, note: str) -> None:
     if note:
         book.create_sheet("about").append([note])
     book.save(path)
-
-
-def columns_of(path: Path) -> list[str] | None:
-    """The header of a table that :func:`write_sheet` may have written, or ``None`` if it cannot have."""
-    kind = path.suffix.lower()
-    try:
-        if kind == ".parquet":
-            import pyarrow.parquet
-
-            return pyarrow.parquet.read_schema(path).names
-        if kind == ".xlsx":
-            sheets = pd.read_excel(path, sheet_name=None, nrows=0)
-            return list(sheets["table"].columns) if sheets.keys() <= {"table", "about"} else None
-        return list(pd.read_csv(path, sep="," if kind == ".csv" else "\t", nrows=0).columns)
-    except Exception:  # Each reader has errors of its own for a file that is not its kind.
-        return None

@@ -136,7 +136,8 @@ def _read_parquet(path: File) -> pd.DataFrame:
         raise InputError(f"{path} is truncated or not Parquet ({error})") from error
 
 
-def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
+def read_sheets(path: File) -> dict[str, list[list[str]]]:
+    """The rows of each sheet of a workbook, as text."""
     openpyxl = import_extra("openpyxl", "excel")
     with opened(path) as stream:
         content = io.BytesIO(stream.read())
@@ -145,7 +146,11 @@ def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
         book = openpyxl.load_workbook(content, data_only=True)
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is truncated or not an Excel workbook ({error})") from error
-    sheets = {page.title: [list(map(_cell_text, row)) for row in page.values] for page in book.worksheets}
+    return {page.title: [list(map(_cell_text, row)) for row in page.values] for page in book.worksheets}
+
+
+def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
+    sheets = read_sheets(path)
     tables = [name for name, rows in sheets.items() if any(_width(row) >= 3 for row in rows)] or list(sheets)[:1]
     tables = [name for name in tables if header_line(sheets[name], Format())] or tables
     if sheet is None and len(tables) > 1:

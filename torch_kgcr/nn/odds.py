@@ -12,9 +12,9 @@ MISSING = 0.1
 _LEAST_DOUBT = 0.03
 
 
-def meaning(missing: float = MISSING) -> str:
+def meaning(missing: float = MISSING, of: str = "link") -> str:
     """The sentence that goes with a probability."""
-    return f"A score is the chance that the link is true, if the graph lacks {100 * missing:g}% of its true links."
+    return f"A score is the chance that the {of} is true, if the graph lacks {100 * missing:g}% of its true links."
 
 
 def check_missing(missing: float) -> None:
@@ -47,11 +47,13 @@ class Odds:
         values: :math:`\log o` at each of ``KNOTS``.
         ceiling: The :math:`o` of the likeliest links. A high one shows that few true links were counted as false.
         seen: The share of the graph's links that the model observed when these were fitted.
+        links: How many true links they were fitted on.
     """
 
     values: tuple[float, ...] = KNOTS
     ceiling: float = 100.0
     seen: float = 1.0
+    links: int = 0
 
     def hidden(self, logits: Tensor) -> Tensor:
         r"""Returns :math:`\log o` for a model's ``logits``."""

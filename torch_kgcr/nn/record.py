@@ -1,5 +1,6 @@
 """What a trained model remembers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +34,7 @@ class Record:
         held_out: Its link metrics by split, if they were measured.
         all_links: Whether it was then trained on the held-out links too, so that it cannot be measured again.
         earlier_links: If it was trained from another model, the triples that only that one was trained on.
+        descriptive: The relations of its graph that give types or display names.
     """
 
     entities: Vocabulary
@@ -50,12 +52,13 @@ class Record:
     held_out: dict[str, dict[str, Any]] = field(default_factory=dict)
     all_links: bool = False
     earlier_links: Tensor | None = None
+    descriptive: Sequence[str] = ()
 
     @classmethod
     def of(cls, kg: KnowledgeGraph, recipe: Recipe, **fields: Any) -> "Record":
         """Returns the record of training by ``recipe`` on the splits of ``kg``, with any other ``fields``."""
         links, val_links = triples_of(kg.train).cpu(), triples_of(kg.val).cpu()
-        return cls(kg.entities, kg.relations, links, recipe, val_links=val_links, **fields)
+        return cls(kg.entities, kg.relations, links, recipe, val_links=val_links, descriptive=kg.descriptive, **fields)
 
     def align(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         """Returns ``kg`` under the model's ids, whatever order its files met the names in.

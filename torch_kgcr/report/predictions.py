@@ -40,6 +40,7 @@ class Predictions:
         missing: The share of its true links that the graph is supposed to lack.
         exact: Whether the search can have missed no likelier link.
         reliability: The ``predicted`` and ``found`` shares of test links, for each range of probabilities.
+        fitted_on: How many hidden links the probabilities were fitted on.
     """
 
     kg: KnowledgeGraph
@@ -49,6 +50,7 @@ class Predictions:
     missing: float
     exact: bool
     reliability: Sequence[Mapping[str, float]] = field(default_factory=list)
+    fitted_on: int = 0
 
     @property
     def meaning(self) -> str:
@@ -89,9 +91,12 @@ class Predictions:
         parts = [f"{share * size:,.0f} of the first {size:,}" for size, share in self.precision().items()]
         if not parts:
             return "There is no link to predict."
+        rough = f" Only {self.fitted_on} links could be hidden to learn that from, so it is rough." * (
+            self.fitted_on < 100
+        )
         if self.scores[: TOPS[0]].sum() < 0.5:
-            return f"No link is likely to be missing here: the best has a chance of {self.scores[0]:.1%}."
-        return f"Expect about {' and '.join(', '.join(parts).rsplit(', ', 1))} predicted links to be true."
+            return f"None of these links is likely: the best has a chance of {self.scores[0]:.1%}.{rough}"
+        return f"Expect about {' and '.join(', '.join(parts).rsplit(', ', 1))} predicted links to be true.{rough}"
 
     def trust_table(self, held_out: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         """Returns what to expect of each relation, in words. ``held_out`` has the metrics of its test links."""

@@ -54,7 +54,7 @@ def fit_odds(
             halves = [(val[i::2], false[i::2], 2 * weight[i::2]) for i in (0, 1)]
             others = [_fitted(true, rest, share * len(true)) for true, rest, share in halves[::-1]]
             checks = [(other, *half) for other, half in zip(others, halves, strict=True)]
-        return replace(odds, seen=kg.train.num_edges / whole.num_edges), _reliability(checks)
+        return replace(odds, seen=kg.train.num_edges / whole.num_edges, links=len(val)), _reliability(checks)
 
 
 def _false_links(

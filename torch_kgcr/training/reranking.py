@@ -18,6 +18,7 @@ from torch_kgcr.progress import track
 from torch_kgcr.training.loop import Task
 
 _ROWS_PER_STEP = 64
+_MOST_PASSES = 3  # An epoch over a small graph's rows would have too few steps to learn anything.
 _HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
 
 
@@ -78,7 +79,9 @@ class RerankingTask(Task):
         self.per_row = train.label.sum().clamp(min=1) / len(train.rel)
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
-        return torch.randperm(len(self.train.rel), device="cpu").to(self.train.rel.device).split(_ROWS_PER_STEP)
+        rows, device = len(self.train.rel), self.train.rel.device
+        passes = (torch.randperm(rows, device="cpu").to(device) for _ in range(min(_MOST_PASSES, -(-1000 // rows))))
+        return [batch for order in passes for batch in order.split(_ROWS_PER_STEP)]
 
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         rel, weight, features, logit, label, rest = (column[batch] for column in self.train)

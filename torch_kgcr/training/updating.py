@@ -37,6 +37,8 @@ def updated(
     """Yields a copy of ``start`` that is trained further on ``kg`` and then, if it has or gets one, its fusion."""
     if {"architecture", "hidden_channels"} & settings.keys():
         raise InputError("--from goes on with a model as it is, so it takes no --architecture or --hidden-channels")
+    if not isinstance(start, torch.nn.Module):
+        raise InputError(f"start is a model, not a {type(start).__name__}; use load_model, or workflows.train")
     old, start = record_of(start), start.model if isinstance(start, Solver) else start
     inner, fuses = (start.model if isinstance(start, Fusion) else start), settings.pop("fusion", None)
     optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
@@ -44,6 +46,10 @@ def updated(
     if old is not None:  # Rules are counted anew, so any ids do for them.
         kg = old.resplit(kg if model else old.extended(kg) if isinstance(inner, KGEModel) else old.align(kg))
         kg = kg.pooled() if old.all_links else kg
+        if old.all_links:
+            log.info(
+                "The model has seen all links, so it stays one for use. Any figures are those of its first training."
+            )
     grows = old is not None and isinstance(inner, KGEModel)
     model = grown_embedding(inner, kg, old.recipe, seed) if old and grows else model or deepcopy(inner)
     model.record = None
@@ -67,6 +73,8 @@ def updated(
 def _gently(recipe: Recipe, old: Record, kg: KnowledgeGraph) -> Recipe:
     """Few epochs, at about the size of step that Adagrad had come down to."""
     new = 1 - float(TripleIndex(kg.train).contains(*old.links.to(kg.device)).sum()) / kg.train.num_edges
+    if 2 * (1 - new) * kg.train.num_edges < old.links.shape[1]:
+        log.info("The graph lacks most of the model's links. It should have the old rows as well as the new ones.")
     if new > _NEW_SHARE:
         log.info("%.0f%% of the training links are new, so training anew may give a better model.", 100 * new)
     epochs, rate = max(1, round(recipe.epochs * min(1, 0.08 + 1.5 * new))), recipe.lr / math.sqrt(recipe.epochs)
@@ -112,6 +120,7 @@ def with_all_links(
     recipe = old.recipe.changed(fusing=FusionSettings(), val_links=0, epochs=int(best))
     if not anew and isinstance(inner, KGEModel):
         recipe = _gently(recipe.changed(epochs=old.recipe.epochs), old, whole)
+        inner = grown_embedding(inner, whole, old.recipe)  # CIBLE is built on its links.
     given = None if anew or isinstance(inner, Rules) else inner
     new = trained_once(whole, recipe, given, seed, None, checkpoint, progress)
     if new.record.interrupted:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from torch_kgcr.io.sheets import in_ascii
 
-COLUMNS = ["question", "sparql", "entity", "name", "score", "known", "links", "note"]
+_COLUMNS = ["question", "sparql", "entity", "name", "score", "known", "links", "note"]
 
 
 @dataclass
@@ -95,7 +95,7 @@ def answers_table(found: Sequence[Answers]) -> pd.DataFrame:
         asked = {"question": number, "sparql": answers.question, "note": " ".join(answers.notes)}
         rows += [asked | row | {"links": in_ascii(row["links"])} for row in answers.to_frame().to_dict("records")]
         rows += [] if answers else [asked | {"note": asked["note"] or "No answers."}]
-    table = pd.DataFrame(rows, columns=COLUMNS).astype({"known": "boolean"})
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"known": "boolean"})
     table = table.drop(columns=[name for name in ("name", "note") if (table[name].fillna("") == "").all()])
     table.attrs["meaning"] = next((answers.meaning for answers in found if answers.meaning), "")
     return table

@@ -20,7 +20,7 @@ from torch_kgcr.io.queries import read_questions
 from torch_kgcr.io.sheets import with_names
 from torch_kgcr.nn import BeamSearch, CalibratedCQD, Link, Solver, make_solver
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.odds import MISSING
+from torch_kgcr.nn.odds import MISSING, check_missing, meaning
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.nn.solvers.search.explanation import Account
@@ -29,7 +29,7 @@ from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, 
 from torch_kgcr.query.sparql import Select
 from torch_kgcr.query.sparql.terms import RDF_TYPE, local_name
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
-from torch_kgcr.workflows.answers import COLUMNS, Answer, Answers, answers_table
+from torch_kgcr.workflows.answers import Answer, Answers, answers_table
 from torch_kgcr.workflows.common import Graph, Model, PathLike, described_by, graph_of
 from torch_kgcr.workflows.tables import tabling
 from torch_kgcr.workflows.using import model_for_use, on_graph
@@ -72,6 +72,7 @@ def ask_all(
     *,
     top: int | None = None,
     solver: str | None = None,
+    missing: float = MISSING,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = False,
@@ -85,8 +86,9 @@ def ask_all(
         model: A link predictor or a solver, or its file. Without one, only known answers are found.
         top: The most answers to each. By default the query's ``LIMIT`` or else all known answers and ten more.
         solver: The solver's name. By default as in :func:`~torch_kgcr.nn.make_solver`.
+        missing: The share of its true links that the graph is supposed to lack.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write all answers to.
-        overwrite: Whether ``out`` may replace a table with other columns.
+        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it.
         progress: Whether to show a bar.
         settings: Settings of the solver.
 
@@ -94,9 +96,10 @@ def ask_all(
         The answers to each question.
     """
     require_positive(top=top)
+    check_missing(missing)
     kg = graph_of(graph, split=False)
     model = None if model is None else model_for_use(model, kg)
-    asker = _Asker(described_by(model, kg), model, solver, settings)
+    asker = _Asker(described_by(model, kg), model, solver, settings, missing)
     parsed: Sequence[tuple[str, str, Select | Question]]
     if isinstance(questions, str | os.PathLike):
         parsed = read_questions(file_path(questions))
@@ -112,7 +115,7 @@ def ask_all(
             resolved.append((*asker.resolved(query), top or limit, text or to_sparql(query)))
         except InputError as error:
             raise InputError(f"{place}: {error}" if place else str(error)) from None
-    with tabling(out, [*COLUMNS, "links"], [kg.source, questions], overwrite) as write:
+    with tabling(out, [kg.source, questions], overwrite) as write:
         found = [asker.answers(*one) for one in track(resolved, "Answering", progress and len(resolved) > 1)]
         if out is not None:
             write(table := answers_table(found), table.attrs["meaning"])
@@ -122,9 +125,11 @@ def ask_all(
 class _Asker:
     """One graph and one model, for any number of questions."""
 
-    def __init__(self, kg: KnowledgeGraph, model: Any, solver: str | None, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, kg: KnowledgeGraph, model: Any, solver: str | None, settings: dict[str, Any], missing: float
+    ) -> None:
         self.kg, self.model, self.solver_name, self.settings = kg, model, solver, settings
-        self.index = TripleIndex(kg.full)
+        self.index, self.missing = TripleIndex(kg.full), missing
 
     def resolved(self, query: Query) -> tuple[Query, list[str] | None]:
         """A query by id. If it asks for a type that is no link, as in ``?x a :drug``, the entities of that type."""
@@ -171,7 +176,10 @@ class _Asker:
     def _objections(self, query: Query) -> list[str]:
         hops = (node for node in query.nodes() if isinstance(node, Projection) and isinstance(node.source, Entity))
         pairs = ((int(hop.source.name), int(hop.relation) + hop.inverse * self.kg.num_relations) for hop in hops)  # type: ignore[attr-defined]
-        return [note for pair in dict.fromkeys(pairs) if (note := self._domains.objection(*pair))]
+        notes = [note for pair in dict.fromkeys(pairs) if (note := self._domains.objection(*pair))]
+        return notes or ["No entity has a type that fits every relation of the question."] * (
+            not _possible(query, self._domains).any()
+        )
 
     @cached_property
     def _solving(self) -> tuple[Solver, KnowledgeGraph, Domains]:
@@ -185,14 +193,14 @@ class _Asker:
         if isinstance(solver, BeamSearch):
             solver.domains, solver.always_reranks = domains, bool(getattr(solver, "beam", None))  # It has few rows.
         if isinstance(solver, CalibratedCQD) and (record := record_of(model)) is not None:
-            solver.odds = record.odds
+            solver.odds, solver.missing = record.odds, self.missing
         return solver, kg, domains
 
     @property
     def _meaning(self) -> str:
         solver = self._solving[0]
-        if isinstance(solver, CalibratedCQD) and solver.observed_weight == 1 and not solver.adapters:
-            return f"A score is the chance that the answer is true, if the graph lacks {MISSING:.0%} of its true links."
+        if isinstance(solver, CalibratedCQD) and solver.odds and solver.observed_weight == 1 and not solver.adapters:
+            return meaning(self.missing, "answer")
         return "A score is the solver's truth value, from 0 to 1. It orders the answers, and is no probability."
 
     def _predicted(self, query: Query, settled: list[str], wanted: int) -> list[Answer]:

@@ -110,6 +110,7 @@ def described_by(model: object, kg: KnowledgeGraph) -> KnowledgeGraph:
     if record.inductive and 2 * sum(name in kg.entities for name in record.entities) <= len(record.entities):
         return kg  # Another graph, whose ids may be the same by chance.
     both = kg.described(record.entities.display, record.entities.types, record.relations.display)
+    both.descriptive = tuple(dict.fromkeys([*kg.descriptive, *record.descriptive]))
     return both.described(kg.entities.display, kg.entities.types, kg.relations.display)
 
 

@@ -22,7 +22,7 @@ def export(
         model: One of our embeddings, a fusion or a solver around one, or its file.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the table to.
         relations: Whether to give the relations' embeddings in place of the entities'.
-        overwrite: Whether ``out`` may replace a table with other columns.
+        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it.
 
     Returns:
         A row for each ``entity``, with any ``name`` and ``types``, or for each ``relation`` and its ``inverse``.
@@ -58,6 +58,6 @@ def export(
         columns = [f"{prefix}{i}" for i in range(table.embedding_dim // len(prefixes)) for prefix in prefixes]
         parts.append(pd.DataFrame(table.weight.detach().cpu().float().numpy(), columns=columns, copy=True))
     frame = pd.concat(parts, axis=1)
-    with tabling(out, frame.columns, [model], overwrite) as write:
+    with tabling(out, [model], overwrite) as write:
         write(frame, "")
     return frame

@@ -99,7 +99,7 @@ def predictions(
         missing: The share of its true links that the graph is supposed to lack. It changes scores, not their order.
         effort: The factor on how many rows of a large graph are searched.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the links to.
-        overwrite: Whether ``out`` may replace a table with other columns, such as a reviewer's.
+        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it, such as a reviewer's.
         report: A folder to write the report to.
         save: Without a model, the file to save the trained one to.
         seed: The random seed of that training.
@@ -122,9 +122,8 @@ def predictions(
         known = kg.relations if role == "relation" else kg.entities
         chosen[role] = None if name is None else known[known.index(name)]
     page = common.new_report(kg)
-    columns = [*chosen, *(f"{role}_name" for role in chosen), "score", "reasons", "rules"]
-    inputs = [kg.source, None if model is None else source]
-    with tabling(out, columns, inputs, overwrite) as write, common.reporting(report, page):
+    inputs = [kg.source, save if model is None else source]
+    with tabling(out, inputs, overwrite) as write, common.reporting(report, page):
         if model is None:
             log.info("Training a model first.%s", " Pass --save MODEL to keep it." * (save is None))
             path = None if save is None else Path(save)
@@ -165,7 +164,16 @@ def predicted(
         | {"score": score, "reasons": own, "more_reasons": more}
         for (h, r, t), score, (own, more) in zip(listed.T.tolist(), scores.tolist(), reasons, strict=False)
     ]
-    return Predictions(kg, links, found.links[1].cpu().numpy(), scores.numpy(), missing, found.exact, rater.reliability)
+    return Predictions(
+        kg,
+        links,
+        found.links[1].cpu().numpy(),
+        scores.numpy(),
+        missing,
+        found.exact,
+        rater.reliability,
+        rater.odds.links,
+    )
 
 
 def _search(
@@ -183,6 +191,8 @@ def _search(
             raise InputError(objection)
     if len(ends) == 2:
         links = torch.stack([torch.full_like(relations, ends[0]), relations, torch.full_like(relations, ends[1])])
+        for rel in relations[evidence.index.contains(*links)].tolist():
+            log.info("The graph has the link %s already.", Reason(1, [(ends[0], rel, ends[1])]).text(kg))
         return ranked(evidence, links, top)
     for turn, entity in ends.items():
         return best_of_rows(evidence, (relations + turn * kg.num_relations) * kg.num_nodes + entity, top, effort)

@@ -44,7 +44,7 @@ def score(
             the candidates is judged by thresholds from the rest.
         missing: The share of its true links that the graph is supposed to lack.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the table to.
-        overwrite: Whether ``out`` may replace a table with other columns.
+        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it.
         progress: Whether to show bars.
         reading: For the candidates: ``columns``, ``header``, ``delimiter``, ``encoding`` and ``sheet``, as in
             :func:`~torch_kgcr.read_graph`.
@@ -71,11 +71,11 @@ def score(
         if others is not None and (given.labels is None or others.labels is None):
             raise InputError("--thresholds needs true and false labels in both tables; name their column with --label")
         table, columns = _with_room(given, rater)
-        with tabling(out, [*table, *_OURS], [kg.source, candidates, thresholds], overwrite) as write:
+        with tabling(out, [model, kg.source, candidates, thresholds], overwrite) as write:
             scores, known = _rated(rater, given, missing)
             table = table.assign(score=scores, known=known)
             if unrated := int(np.isnan(scores).sum()):
-                log.info("Not scored: %s rows with a name that the graph lacks. See their note.", f"{unrated:,}")
+                log.info("Rows that are not scored, since the graph lacks a name: %s. See their note.", f"{unrated:,}")
             table = table.assign(note=given.notes) if (given.notes != "").any() else table
             table.attrs = {"meaning": meaning(missing), "columns": columns} | common.partial_flag(loaded)
             if given.labels is not None:

@@ -1,7 +1,6 @@
 """A command's table, which replaces nothing that a person wrote."""
 
-from __future__ import annotations
-
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,35 +8,48 @@ from pathlib import Path
 import pandas as pd
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.sheets import check_sheet, columns_of, guarded, write_sheet
+from torch_kgcr.io.sheets import check_sheet, write_sheet
 from torch_kgcr.workflows.common import PathLike, leads, log, writing
 
 
 @contextmanager
 def tabling(
-    out: PathLike | None, columns: Iterable[str], inputs: Iterable[object], overwrite: bool
+    out: PathLike | None, inputs: Iterable[object], overwrite: bool
 ) -> Iterator[Callable[[pd.DataFrame, str], None]]:
     """Checks the path of a table before the work. Yields a function that writes the table, with a note on it.
 
-    An existing file is replaced only if it looks like an earlier run's: it has no other ``columns``, and has the last.
+    A file is replaced only if it is as an earlier run left it. A hidden file beside it has that run's checksum.
     """
     if out is None:
         yield lambda table, note: None
         return
     check_sheet(path := Path(out).expanduser(), inputs)
-    if path.exists() and path.stat().st_size and not overwrite:
-        theirs, columns = columns_of(path), list(columns)
-        ours = {*columns, *guarded(pd.DataFrame(columns=list(dict.fromkeys(columns))))}
-        if theirs is None or columns[-1] not in theirs or not ours.issuperset(theirs):
+    stamp = path.with_name(f".{path.name}.sha256")
+
+    def check() -> None:
+        if (
+            path.exists()
+            and path.stat().st_size
+            and not (overwrite or stamp.is_file() and stamp.read_text() == _checksum(path))
+        ):
             raise InputError(
-                f"{path} is another table, or someone has added to it, so it is not replaced; "
+                f"{path} is another file, or someone has changed it, so it is not replaced; "
                 "choose another --out, or pass --overwrite"
             )
 
     def write(table: pd.DataFrame, note: str) -> None:
         if leads():
+            check()
             write_sheet(table, path, note)
+            stamp.write_text(_checksum(path))
             log.info("Wrote %s row%s to %s", f"{len(table):,}", "s" * (len(table) != 1), path)
 
     with writing(path):
+        if leads():
+            check()
         yield write
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

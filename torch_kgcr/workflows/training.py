@@ -132,7 +132,8 @@ def trained(
             if ours:
                 save_model(model, target)
                 kind, epochs = "the best" if whole else "a partial model, the best", len(model.record.history)
-                log.info("Saved %s to %s", f"{kind} of {epochs} epochs" if epochs else "the rules", target)
+                what = "a model of all links" if model.record.all_links and whole else f"{kind} of {epochs} epochs"
+                log.info("Saved %s to %s", what if epochs else "the rules", target)
             if whole:
                 checkpoint.unlink(missing_ok=True)
                 if aside.is_file() and holds(aside, "model") and not _finished(aside):

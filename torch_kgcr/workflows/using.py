@@ -17,7 +17,7 @@ from torch_kgcr.nn.missing.evidence import LinkEvidence
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.pykeen import check_numbering
-from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.training.growing import grown_fusion, with_newcomers
 from torch_kgcr.training.measuring import as_fusion
 from torch_kgcr.training.odds import fit_odds
@@ -41,24 +41,34 @@ def on_graph(model: Any, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph, Tenso
     if record is None:
         for part in parts_of(model):
             check_numbering(part, kg)
-    else:
-        kg = record.extended(described_by(model, kg))
-    if record is not None and not record.inductive:
-        counts = kg.num_nodes - len(record.entities), kg.num_relations - len(record.relations)
-        new = " and ".join(f"{n:,} {kind}" for n, kind in zip(counts, ("entities", "relations"), strict=True) if n)
-        if new and isinstance(model.model if isinstance(model, Fusion) else model, KGEModel):
-            log.info("New to the model, and placed by their links: %s. To learn them, train --from the model.", new)
-            model = with_newcomers(model, record, kg)
-        elif new:
-            log.info("New to the model, and left out of its predictions: %s.", new)
-            kg = kg.renumber(record.entities, record.relations, drop=True)
+        return model, kg, kg.train.edge_type[:0]
+    kg = described_by(model, kg)
+    places = isinstance(model.model if isinstance(model, Fusion) else model, KGEModel)
+    extended = record.extended(_without_new_relations(record, kg) if record.inductive else kg)
+    entities = 0 if record.inductive else extended.num_nodes - len(record.entities)
+    counts = {"entities": entities, "relations": sum(name not in record.relations for name in kg.relations)}
+    kg, new = extended, ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)
+    if new and places:
+        log.info("New to the model, and placed by their links (%s). To learn them, train --from the model.", new)
+        model = with_newcomers(model, record, kg)
+    elif new and record.inductive != "all":
+        log.info("New to the model, and left out of its predictions (%s).", new)
+        kg = kg if record.inductive else kg.renumber(record.entities, record.relations, drop=True)
     absent = torch.tensor(given.entities.ids_of(kg.entities, -1), device=kg.device) < 0
     return model, kg, absent.nonzero()[:, 0]
+
+
+def _without_new_relations(record: Record, kg: KnowledgeGraph) -> KnowledgeGraph:
+    """A graph less the links of the few relations that a model lacks. With many, it is another graph."""
+    new = sum(name not in record.relations for name in kg.relations)
+    fits = record.inductive != "all" and 0 < 2 * new < kg.num_relations
+    return kg.renumber(kg.entities, record.relations, drop=True) if fits else kg
 
 
 def split_for(model: Any, kg: KnowledgeGraph) -> KnowledgeGraph:
     """The graph as a model was trained on it. Any link that it has not seen is a test link."""
     record = record_of(model)
+    kg = _without_new_relations(record, kg) if record is not None and record.inductive else kg
     if record is None or (record.inductive and record.align(kg).entities != record.entities):
         kg = kg if record is None else record.resplit(record.align(kg))
         reads_any = getattr(model, "inductive", None) and kg.val.num_edges == 0

@@ -14,7 +14,7 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.sparse import expand, offsets, unrolled
 from torch_kgcr.memory import chunks
-from torch_kgcr.nn.odds import Odds
+from torch_kgcr.nn.odds import MISSING, Odds
 from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
 from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.predictors.fusion.fusion import Fusion
@@ -39,6 +39,7 @@ ADAPTER = (
 )
 _WEAK = 2e-3  # Under this, -log(1 - x) is x to a thousandth.
 _TINY = 1e-30
+_FROM_BOTH_ENDS = 64
 
 
 @register("calibrated")
@@ -74,10 +75,13 @@ class CalibratedCQD(BeamSearch):
             on validation queries. They are in the ``state_dict``, as the calibration is.
 
     Attributes:
-        odds: If it is set, a model's ``record.odds`` correct its probabilities. :func:`~torch_kgcr.ask` sets it.
+        odds: If it is set to a model's ``record.odds``, as :func:`~torch_kgcr.ask` does, the best links of a row are
+            scored from both ends, and have the probabilities of :func:`~torch_kgcr.predict`. That needs ``no_grad``.
+        missing: The share of its true links that the graph then is supposed to lack.
     """
 
     odds: Odds | None = None
+    missing = MISSING
     sums_groundings = True
     grid = {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": BEAMS}
 
@@ -155,13 +159,23 @@ class CalibratedCQD(BeamSearch):
         Returns:
             ``[B, num_nodes]``: the chance that each link is a missing one. It is 0 for observed links.
         """
+        logits = self._logits(head_index, rel_type)
+        if self.odds is None:
+            return logits.sigmoid_()
+        width = _FROM_BOTH_ENDS if self.at_anchors else max(2, 2**17 // self.num_nodes)  # Each takes a row.
+        index, (best, tail) = self.observed, logits.topk(min(_FROM_BOTH_ENDS, width, self.num_nodes))
+        keys, row = index.key(tail, index.invert(rel_type)[:, None]).unique(return_inverse=True)
+        for part in chunks(len(keys), self.tile_height):
+            own, back = (row >= part.start) & (row < part.stop), self._logits(*index.split_key(keys[part]))
+            best[own] = (best[own] + back[row[own] - part.start, head_index[:, None].expand_as(row)[own]]) / 2
+        return self.odds(logits.scatter_(1, tail, best), self.missing)
+
+    def _logits(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         if self.calibration is None:
             self.rows_scored += len(head_index)
-            logits = self.scorer.logits(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
-        else:
-            features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
-            logits = self.calibration.logits(features, head_index, rel_type)
-        return logits.sigmoid_() if self.odds is None else self.odds(logits)
+            return self.scorer.logits(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
+        features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
+        return self.calibration.logits(features, head_index, rel_type)
 
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam)
