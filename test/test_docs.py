@@ -15,9 +15,10 @@ import pytest
 import torch_kgcr
 
 ROOT = Path(__file__).parents[1]
+PAGES = "tutorial", "missing_links", "extending", "predictors"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/extending.md", "docs/predictors.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, ran = {}, 0
@@ -26,9 +27,10 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
             exec(code, names)
         for line in re.findall(r"^kgcr (.*)", code, re.M):
             arguments = shlex.split(line, comments=True)
-            quick = ["--epochs", 1, "--hidden-channels", 8, "--no-fusion"] * (
-                arguments[0] in ("run", "train") and "--epochs" not in line
-            )
+            trains = arguments[0] in ("run", "train", "predict") and not {"--epochs", "--model", "--from"} & {
+                *arguments
+            }
+            quick = ["--epochs", 1, "--hidden-channels", 8, *["--no-fusion"] * (arguments[0] != "predict")] * trains
             assert cli(*arguments, *quick, *["--types", "2p", "--pairs", 10] * (arguments[0] == "run"))
             ran += 1
     assert (ran or page == "docs/extending.md") and "kg" in names
