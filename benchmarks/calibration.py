@@ -12,7 +12,7 @@ from torch_kgcr.report.style import COLORS, GREY, new_figure
 args = options(__doc__, rows=15_000)
 model = kgcr.load_model(OUT / "fusion-fb15k-237-default-0.safetensors", args.device)
 kg = model.record.align(graph(args, "fb15k-237"))
-fusion, test = model.bind(kg.train), kgcr.TripleIndex(kg.test)
+fusion, val, test = model.bind(kg.train), kgcr.TripleIndex(kg.val), kgcr.TripleIndex(kg.test)
 share = 9 * kg.test.num_edges / kg.train.num_edges  # The test links are this share of "one link in ten".
 
 # Rows as a beam meets them: the heads that have the relation at all, whether or not they have a test link.
@@ -29,6 +29,7 @@ with torch.no_grad():
         true = torch.zeros_like(softmax).index_put_(test.lookup(head[rows], rel[rows]), softmax.new_ones(()))
         odds = share * fusion.logits(head[rows], rel[rows], rerank=True).exp()
         for name, p in (("fusion", odds / (1 + odds)), ("softmax", softmax)):
+            p[val.lookup(head[rows], rel[rows])] = 0  # They are neither test links nor false.
             p, hit = p[p > edges[0]], true[p > edges[0]]
             totals[name].index_add_(1, torch.bucketize(p, edges), torch.stack([torch.ones_like(p), p, hit]).double())
 

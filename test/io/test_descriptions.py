@@ -60,6 +60,11 @@ def test_columns_of_the_links_give_names_and_types(header, columns):
     ]
 
 
+def test_a_type_is_one_however_it_is_capitalised():
+    entities = read_graph(LINKS, split=False, types={"D1": "drug", "D2": ["Drug.", "DRUG"]}).entities
+    assert entities.types == {"D1": ("drug",), "D2": ("drug",)}
+
+
 def test_row_numbers_are_not_taken_for_ids(tmp_path):
     links, names = [(0, "r", 1), (1, "r", 2)], pd.DataFrame({"id": [2, 0, 1], "drug_name": ["c", "a", "b"]})
     names.to_csv(tmp_path / "n.csv")

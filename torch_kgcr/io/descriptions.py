@@ -91,7 +91,10 @@ class Descriptions:
             table = pd.concat(
                 [table.assign(text=table["text"].str.split(_SEVERAL)).explode("text") for table in self.types]
             )
-            for name, kind in _of(table, kg.entities).itertuples(index=False):
+            table = _of(table, kg.entities)
+            folded = table["text"].str.normalize("NFKC").str.casefold().str.rstrip(".")
+            table["text"] = table["text"].groupby(folded.to_numpy()).transform("first")  # "Drug." is a drug too.
+            for name, kind in table.drop_duplicates().itertuples(index=False):
                 types.setdefault(name, []).append(kind)
         kg = kg.described(names, types, relation_names)
         kg.notes = list(dict.fromkeys(notes))

@@ -114,6 +114,8 @@ def _judged(given: Candidates, scores: np.ndarray, known: np.ndarray) -> tuple[n
     rows = ~(known | np.isnan(scores) | np.isnan(given.labels))
     if seen := int((known & ~np.isnan(given.labels)).sum()):
         log.info("%s labelled links are in the graph already, so they measure nothing and are left out.", f"{seen:,}")
+    if blank := int(np.isnan(given.labels).sum()):
+        log.info("Rows whose label is neither true nor false, which are left out of the metrics: %s.", f"{blank:,}")
     return scores[rows], given.links[1].cpu().numpy()[rows], given.labels[rows] > 0
 
 
