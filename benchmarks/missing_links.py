@@ -62,18 +62,20 @@ def calibration(name, trained_on):
     else:
         whole, model = graph(args, name), OUT / f"fusion-{name}-default-0.safetensors"
         own = kgcr.read_graph(links_of(whole, "train"), split=False).to(args.device)
-    held_out = set(links_of(whole, "val", "test").itertuples(index=False, name=None))
-    share = len(held_out) / whole.full.num_edges
-    links = kgcr.predict(model, own, top=min(3 * len(held_out), args.top), missing=share)
-    true = np.array([link in held_out for link in links[ROLES].itertuples(index=False, name=None)])
-    scores = links["score"].to_numpy()
+    val, test = (set(links_of(whole, split).itertuples(index=False, name=None)) for split in ("val", "test"))
+    share = (len(val) + len(test)) / whole.full.num_edges
+    links = kgcr.predict(model, own, top=min(3 * (len(val) + len(test)), args.top), missing=share)
+    in_val, in_test = np.array(
+        [(link in val, link in test) for link in links[ROLES].itertuples(index=False, name=None)]
+    ).T
+    scores, true = links["score"].to_numpy(), in_val | in_test
+    top = {"top 500": true[:500].mean(), "expected": scores[:500].mean()}
+    if trained_on == "its split":  # The odds were fitted on its validation links, so only test links check them.
+        part = scores[~in_val] * len(test) / (len(val) + len(test))
+        scores, true = part / (part + 1 - scores[~in_val]), true[~in_val]
     row = {"graph": name, "trained on": trained_on, "missing": share, "least score": max(0.1, scores[-1])}
     row |= {"links": int((scores >= 0.1).sum()), "ECE": calibration_error(scores, true)}
-    return row | {
-        "too high by": (scores - true)[scores >= 0.1].mean(),
-        "top 500": true[:500].mean(),
-        "expected": scores[:500].mean(),
-    }
+    return row | {"too high by": (scores - true)[scores >= 0.1].mean()} | top
 
 
 def classification():

@@ -18,6 +18,7 @@ from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.odds import KNOTS, Odds, interpolated
 
 BINS = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+_TOPS = (0.03, 0.1, 0.3, 0.6)
 _STIFFNESS = 4.0  # The pull towards the model's own log-odds. It is worth some dozens of links.
 
 
@@ -94,9 +95,16 @@ def _fitted(true: Tensor, false: Tensor, weight: Tensor) -> Odds:
         return total
 
     optimizer.step(loss)
-    fitted = values().detach()
-    likeliest = true.sort(descending=True).values[: max(10, len(true) // 20)]
-    return Odds(tuple(fitted.tolist()), float(interpolated(likeliest.median(), fitted).exp()))
+    fitted, counted = values().detach(), max(_surely_reached(true, false, weight, share) for share in _TOPS)
+    return Odds(tuple(fitted.tolist()), min(counted, float(interpolated(true.quantile(0.975), fitted).exp())))
+
+
+def _surely_reached(true: Tensor, false: Tensor, weight: Tensor, share: float) -> float:
+    """The odds among the links that score as high as this share of the true ones, less two standard errors."""
+    count = max(1, int(share * len(true)))
+    rivals = F.pad(weight[false >= true.topk(count).values[-1]], (0, 1), value=0.5)
+    error = (1 / count + rivals.square().sum() / rivals.sum().square()).sqrt()
+    return float(count / rivals.sum() * (-2 * error).exp())
 
 
 def _reliability(checks: list[tuple[Odds, Tensor, Tensor, Tensor]]) -> list[dict[str, float]]:

@@ -22,6 +22,7 @@ from torch_kgcr.training.odds import fit_odds
 from torch_kgcr.training.rules.mining import add_relations, count_constants
 from torch_kgcr.training.runs import recipe_of, trained_once
 
+_CHEAP_LINKS = 100_000  # Up to here, one more training takes a few minutes at most.
 _NEW_SHARE = 0.3  # With more new links than this, a fusion's rules and weights are out of date.
 
 
@@ -114,20 +115,31 @@ def with_all_links(
     """Measures a calibrated model, and gives one like it that was trained on every link, anew or from its weights."""
     old, inner, whole = model.record, model.model if isinstance(model, Fusion) else model, kg.pooled()
     keep(old, measured(model, kg, progress))
-    if old.odds is None and old.inductive != "all":
-        old.odds, old.reliability = fit_odds(as_fusion(model, kg, seed), kg, seed, progress)
     best = max(old.history, key=lambda row: row["val_mrr"], default={"epoch": 1})["epoch"]
     recipe = old.recipe.changed(fusing=FusionSettings(), val_links=0, epochs=int(best))
     if not anew and isinstance(inner, KGEModel):
         recipe = _gently(recipe.changed(epochs=old.recipe.epochs), old, whole)
         inner = grown_embedding(inner, whole, old.recipe)  # CIBLE is built on its links.
     given = None if anew or isinstance(inner, Rules) else inner
-    new = trained_once(whole, recipe, given, seed, None, checkpoint, progress)
-    if new.record.interrupted:
-        raise KeyboardInterrupt
-    links = triples_of(whole.train).cpu()
-    new.record = replace(old, links=links, val_links=links[:, :0], all_links=True, inductive=new.record.inductive)
-    return _around(model, new, whole, old, seed) if isinstance(model, Fusion) else new
+
+    def trained_on(part: KnowledgeGraph, checkpoint: Path | None) -> Any:
+        new, links = trained_once(part, recipe, given, seed, None, checkpoint, progress), triples_of(part.train).cpu()
+        if new.record.interrupted:
+            raise KeyboardInterrupt
+        new.record = replace(old, links=links, val_links=links[:, :0], all_links=True, inductive=new.record.inductive)
+        return _around(model, new, part, old, seed) if isinstance(model, Fusion) else new
+
+    if anew and whole.train.num_edges <= _CHEAP_LINKS and old.inductive != "all":
+        # Scores mean more with every link that a model sees, so the odds are best fitted on one that has nearly all.
+        links, generator = triples_of(whole.train), torch.Generator().manual_seed(seed + 1)
+        hidden, rest = links[:, torch.randperm(links.shape[1], generator=generator, device="cpu")].tensor_split(
+            [links.shape[1] // 10], dim=1
+        )
+        part = whole.with_splits([rest, hidden, hidden[:, :0]])
+        old.odds, old.reliability = fit_odds(as_fusion(trained_on(part, None), part, seed), part, seed, progress)
+    elif old.odds is None and old.inductive != "all":
+        old.odds, old.reliability = fit_odds(as_fusion(model, kg, seed), kg, seed, progress)
+    return trained_on(whole, checkpoint)
 
 
 def as_trained(record: Record, kg: KnowledgeGraph) -> KnowledgeGraph:
