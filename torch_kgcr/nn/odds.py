@@ -45,7 +45,7 @@ class Odds:
 
     Attributes:
         values: :math:`\log o` at each of ``KNOTS``.
-        ceiling: An :math:`o` that the likeliest links surely reach. A high one shows that few true links were counted as false.
+        ceiling: An :math:`o` that the likeliest links surely reach. If it is high, few true links counted as false.
         seen: The share of the graph's links that the model observed when these were fitted.
         links: How many true links they were fitted on.
     """
