@@ -100,7 +100,7 @@ def other_family():
 
 @pytest.fixture
 def quick_rnnlogic(monkeypatch):
-    for name, value in {"ROUNDS": 1, "FIRST_STEPS": 15, "STEPS": 3, "RULES": 10, "FINAL_RULES": 10}.items():
+    for name, value in {"ROUNDS": 1, "FIRST_STEPS": 15, "STEPS": 3, "RULES": 40, "FINAL_RULES": 40}.items():
         monkeypatch.setattr(f"torch_kgcr.training.rules.rnnlogic.{name}", value)
 
 
