@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary
 from torch_kgcr.io.files import file_path, plain_name
-from torch_kgcr.io.layout import ROLES, Format, column, link_columns, values
+from torch_kgcr.io.layout import ROLES, Format, column, link_columns, squeezed, values
 from torch_kgcr.io.links import FALSE, ONE_RELATION, TRUE, place
 from torch_kgcr.io.objects import as_frame
 from torch_kgcr.io.tables import TYPED_KINDS, frame_cells, read_cells, read_frame
@@ -110,7 +110,7 @@ def _ids(texts: pd.Series, known: Vocabulary, role: str, implied: bool) -> tuple
 def _labels(cells: pd.DataFrame, roles: dict[str, int], label: str | None) -> np.ndarray | None:
     names, others = cells.attrs["names"], [i for i in cells if i not in roles.values() and len(values(cells, i))]
     if label is None:
-        named = [i for i in others if re.fullmatch(_LABEL, re.sub(r"[\W_]", "", names[i].casefold()))]
+        named = [i for i in others if re.fullmatch(_LABEL, squeezed(names[i]))]
         named = named if cells.attrs["named"] or len(others) > 1 else others
         found = [i for i in named if values(cells, i).str.fullmatch(f"{TRUE}|{FALSE}").mean() >= 0.5]
         if len(found) > 1:

@@ -12,7 +12,7 @@ import torch
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
 from torch_kgcr.io.files import File, as_text, plain_name
-from torch_kgcr.io.layout import NESTED, ROLES, Format
+from torch_kgcr.io.layout import NESTED, ROLES, Format, squeezed
 from torch_kgcr.io.tables import BINARY_KINDS, frame_cells, read_cells, read_sheets
 from torch_kgcr.query.sparql.terms import RDF_TYPE, RDFS_LABEL
 
@@ -113,7 +113,7 @@ def _of(table: pd.DataFrame, known: Vocabulary) -> pd.DataFrame:
 
 
 def _plain(title: str) -> str:
-    return re.sub(r"[\W_]", "", title.casefold().replace(":label", "labels"))
+    return squeezed(title.casefold().replace(":label", "labels"))
 
 
 def _table(source: Any, encoding: str | None, kind: str, known: Vocabulary) -> tuple[pd.DataFrame, dict[str, int]]:

@@ -52,16 +52,21 @@ class Format:
             raise InputError(f"unknown --encoding {self.encoding!r}; try utf-8, utf-16 or cp1252") from None
 
 
+def squeezed(name: str) -> str:
+    """A column's name in lower case, with its letters and digits alone."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def word(name: str) -> str:
     """What a column's name comes to: ``Source_ID`` is ``source``, and Neo4j's ``:START_ID`` is ``head``."""
     if neo4j := re.fullmatch(r"(?:\w*:|_)(start|end|type)(?:_id)?(\(.*\))?", name.strip().casefold()):
         return _NEO4J[neo4j[1]]
-    return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", re.sub(r"[\W_]", "", name.casefold()))
+    return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", squeezed(name))
 
 
 def companion(names: Sequence[str], position: int, endings: str) -> int | None:
     """The column that is named after another, with one of some endings: ``drug_name`` for ``drug`` or ``drug_id``."""
-    plain = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
+    plain = list(map(squeezed, names))
     stem = re.sub(r"(?<=.)(id|code|index|uri|iri)$", "", plain[position])
     fits = [
         i

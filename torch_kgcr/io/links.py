@@ -17,6 +17,7 @@ from torch_kgcr.io.layout import (
     column,
     companion,
     link_columns,
+    squeezed,
     values,
 )
 from torch_kgcr.io.tables import filled
@@ -121,7 +122,7 @@ def _keep(cells: pd.DataFrame, rows: pd.Series) -> tuple[pd.DataFrame, int]:
 
 def _type_columns(cells: pd.DataFrame, extras: list[int]) -> list[int]:
     """The columns of the head's type and the tail's: a pair of names such as ``source_kind`` and ``target_kind``."""
-    names = {i: re.sub(r"[\W_]", "", cells.attrs["names"][i].casefold()) for i in extras}
+    names = {i: squeezed(cells.attrs["names"][i]) for i in extras}
     for kind in _TYPE_WORDS:
         owners = {i: re.sub(f"{kind}s?", "", name) for i, name in names.items() if kind in name}
         ends = [i for i, owner in owners.items() if any(owner in pair for pair in ENDS)]

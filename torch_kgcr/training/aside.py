@@ -24,10 +24,19 @@ def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
         The graph with the sample moved to its test links, and the ``[3, E]`` sample. Of a few links, it may be empty.
     """
     links, val = triples_of(kg.train), triples_of(kg.val)
-    own = torch.arange(links.shape[1], device=kg.device)
-    draw = torch.rand(len(own), generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
+    draw = torch.rand(links.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
+    share = min(SHARE, MOST_LINKS / max(1, len(draw)))
+    aside = (_like_validation(kg, draw, share) if kg.imitate_split else draw) < share
+    aside &= ~aside.all()
+    test = torch.cat([triples_of(kg.test), links[:, aside]], dim=1)
+    return kg.with_splits([links[:, ~aside], val, test]), links[:, aside]
+
+
+def _like_validation(kg: KnowledgeGraph, draw: Tensor, share: float) -> Tensor:
+    """The draw of each training link under the way whose sample is most like the validation links."""
+    links, val = triples_of(kg.train), triples_of(kg.val)
     pairs, pair, count = pair_keys(links, kg.num_nodes).unique(return_inverse=True, return_counts=True)
-    lone, share = count[pair] == 1, min(SHARE, MOST_LINKS / max(1, len(own)))
+    own, lone = torch.arange(len(draw), device=kg.device), count[pair] == 1
     ways = [
         draw,
         draw[spread_least(own, mirror_pairs(links, kg.num_nodes, kg.num_relations))],
@@ -45,10 +54,7 @@ def set_aside(kg: KnowledgeGraph, seed: int) -> tuple[KnowledgeGraph, Tensor]:
         return float(difference.abs().sum() + difference.sum(0).abs().sum()) if aside.any() else torch.inf
 
     wanted = profile(val[1], torch.isin(pair_keys(val, kg.num_nodes), pairs))
-    aside = (min(ways, key=distance) if kg.imitate_split else draw) < share
-    aside &= ~aside.all()
-    test = torch.cat([triples_of(kg.test), links[:, aside]], dim=1)
-    return kg.with_splits([links[:, ~aside], val, test]), links[:, aside]
+    return min(ways, key=distance)
 
 
 def cut_at_random(kg: KnowledgeGraph, part: KnowledgeGraph, aside: Tensor) -> bool:

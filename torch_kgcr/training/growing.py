@@ -27,7 +27,7 @@ _PEERS, PASSES, RATE = 16, 20, 0.03
 def grown_record(record: Record, kg: KnowledgeGraph) -> Record:
     """A record under the names of ``record.extended(kg)``. A new relation gets the mean calibration."""
     size = 2 * kg.num_relations
-    calibration = {name: _widened(value, value.mean(0).repeat(size, 1)) for name, value in record.calibration.items()}
+    calibration = {name: _copy_into(value.mean(0).repeat(size, 1), value) for name, value in record.calibration.items()}
     return replace(record, entities=kg.entities, relations=kg.relations, calibration=calibration)
 
 
@@ -39,13 +39,14 @@ def grown_embedding(model: KGEModel, kg: KnowledgeGraph, recipe: Recipe, seed: i
     sizes = {"num_nodes": kg.num_nodes, "num_relations": kg.num_relations, "train": kg.train}
     with seeded(seed, kg.device), torch.device("cpu"):
         new = build(type(model), sizes, **settings_of(model)).to(kg.device)
-    state, index = new.state_dict(), TripleIndex(kg.train)
+    task = _NewcomerTask(new, kg, recipe.changed(compile=0, relation_weight=0, val_links=0, alternatives=()), model)
+    state = new.state_dict()
     for name, old in model.state_dict().items():
         if name in _OF_ENTITIES:
             state[name][: len(old)] = old
-            state[name][len(old) :] += _mean_of_peers(old, index)
+            state[name][len(old) :] += _mean_of_peers(old, task.index)
         else:
-            state[name].copy_(old if old.shape == state[name].shape else _widened(old, state[name]))
+            _copy_into(state[name], old)
 
     def only_new(parameters: Iterable[Parameter]) -> RowAdagrad:
         optimizer = RowAdagrad(parameters, RATE)
@@ -54,10 +55,9 @@ def grown_embedding(model: KGEModel, kg: KnowledgeGraph, recipe: Recipe, seed: i
             if name in _OF_ENTITIES:
                 squares[: len(old)] = stopped
             else:
-                squares.copy_(stopped if old.shape == squares.shape else _widened(stopped, squares))
+                _copy_into(squares, stopped)
         return optimizer
 
-    task = _NewcomerTask(new, kg, recipe.changed(compile=0, relation_weight=0, val_links=0, alternatives=()), model)
     if len(task.new):
         Trainer(task, Schedule(epochs=1), seed, only_new).run()
         new.zero_grad()
@@ -95,9 +95,10 @@ def _mean_of_peers(table: Tensor, index: TripleIndex) -> Tensor:
     )
 
 
-def _widened(old: Tensor, new: Tensor) -> Tensor:
-    """A table with a row for each relation and then for each inverse, with the rows of a smaller one in their place."""
-    new = new.clone()
+def _copy_into(new: Tensor, old: Tensor) -> Tensor:
+    """Copies ``old`` into ``new``. If that is larger, each has a row for each relation and then for each inverse."""
+    if new.shape == old.shape:
+        return new.copy_(old)
     new.view(2, -1, *new.shape[1:])[:, : len(old) // 2] = old.view(2, -1, *old.shape[1:])
     return new
 
@@ -112,7 +113,7 @@ def grown_fusion(fusion: Fusion, model: Any, kg: KnowledgeGraph) -> Fusion:
     for part in ("calibration", "reranker"):
         state = new.get_submodule(part).state_dict()
         for name, old in fusion.get_submodule(part).state_dict().items():
-            state[name].copy_(old if old.shape == state[name].shape else _widened(old, state[name]))
+            _copy_into(state[name], old)
     return new.eval()
 
 
@@ -127,10 +128,10 @@ def _renumbered(rules: Rules, num_relations: int) -> Rules:
 
 def with_newcomers(model: Any, record: Record, kg: KnowledgeGraph) -> Any:
     """An embedding or its fusion for ``record.extended(kg)``, without any training of what it has learned."""
-    inner = model.model if isinstance(model, Fusion) else model
-    new: Any = grown_embedding(inner, kg.pooled(), record.recipe)
+    inner, kg = model.model if isinstance(model, Fusion) else model, kg.pooled()
+    new: Any = grown_embedding(inner, kg, record.recipe)
     new.record = record = grown_record(record, kg)
     if isinstance(model, Fusion):
-        new = grown_fusion(model, new, kg.pooled())
+        new = grown_fusion(model, new, kg)
         new.record = record
     return new

@@ -135,7 +135,8 @@ def predictions(
         if report is not None:
             page.kg = kg if page.on_all_links else split_for(model, kg)
             page.link_metrics = page.link_metrics or measured(model, page.kg, progress, ["test"])
-        write(found.to_frame(), found.meaning)
+        if out is not None:
+            write(found.to_frame(), found.meaning)
     summary = {"links": found.links, "meaning": found.meaning, "precision": found.precision(), "exact": found.exact}
     return clock.result(summary, page, model)
 

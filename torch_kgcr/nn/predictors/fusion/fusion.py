@@ -250,9 +250,9 @@ class BoundFusion(BoundScorer):
             logits.view(-1).index_add_(0, torch.cat(spots), torch.cat(corrections).float())
         return logits
 
-    def probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:
+    def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """See :meth:`Fusion.probabilities`."""
-        return self.logits(head_index, rel_type, rerank).sigmoid_()
+        return self.logits(head_index, rel_type, rerank=True).sigmoid_()
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True) -> Tensor:
         logits, known = self.logits(head_index, rel_type, rerank), self.observed.lookup(head_index, rel_type)

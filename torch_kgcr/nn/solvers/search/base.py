@@ -115,21 +115,21 @@ class BeamSearch(Solver):
             and so is the best grounding of each negated branch. For a solver that takes the maximum over groundings,
             the links' scores recombine to the answer's.
         """
-        return [account.links for account in self.account(query, answers)]
+        return [account.links for account in self._accounts(query, answers, sums=False)]
 
     @torch.no_grad()
     def account(self, query: Queries, answers: Iterable[int] | Tensor) -> list[Account]:
         """Returns the ``links`` of :meth:`explain` for a ``query`` and its ``answers``, with what they are worth."""
+        return self._accounts(query, answers, self.sums_groundings)
+
+    def _accounts(self, query: Queries, answers: Iterable[int] | Tensor, sums: bool) -> list[Account]:
         queries = self._checked(query)
         if len(queries) != 1:
             raise InputError(f"explain takes one query, got {len(queries)}")
         targets = torch.tensor([int(answer) for answer in answers], dtype=torch.long, device=self.observed.device)
         check_ids(targets, self.num_nodes, "entity")
         with self.caching():
-            found, self.at_anchors = (
-                accounts(FuzzyAlgebra(self, queries.batches[0]), targets, self.sums_groundings),
-                True,
-            )
+            found, self.at_anchors = accounts(FuzzyAlgebra(self, queries.batches[0]), targets, sums), True
         return found
 
     def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
