@@ -149,3 +149,11 @@ def show(title, rows, digits=3):
 def predictor(name, kg):
     """The one small link predictor of a graph that all solvers share."""
     return trained(f"{name}-predictor", kg, architecture="complex", hidden_channels=100, epochs=8)
+
+
+def some(queries, count):
+    """A seeded sample of each type's queries."""
+    generator = torch.Generator().manual_seed(0)
+    return queries[
+        torch.cat([b.position[torch.randperm(len(b), generator=generator)[:count]] for b in queries.batches])
+    ]

@@ -8,7 +8,7 @@ import hashlib
 import json
 
 import torch
-from common import OUT, SCRIPT, graph, options, predictor, remembered, timed
+from common import OUT, SCRIPT, graph, options, predictor, remembered, some, timed
 
 import torch_kgcr as kgcr
 from torch_kgcr.evaluation import Comparison, QueryResults
@@ -27,14 +27,6 @@ args = options(
     qto_beam=64,
     max_known=64,
 )
-
-
-def some(queries, count):
-    """A seeded sample of each type's queries."""
-    generator = torch.Generator().manual_seed(0)
-    return queries[
-        torch.cat([b.position[torch.randperm(len(b), generator=generator)[:count]] for b in queries.batches])
-    ]
 
 
 def measure(name):

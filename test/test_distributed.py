@@ -38,6 +38,8 @@ def results(model_file):
     with patch("torch_kgcr.training.fusion.EPOCHS", 2):
         models = [train(kg, "n3", **settings | change) for change in changes]
     models += [train(kg, architecture=name, epochs=1, max_steps=5, max_length=1) for name in ("neurallp", "rules")]
+    quick = {"epochs": 1, "max_steps": 8, "batch_size": 15, "val_queries": 1, "hidden_channels": 8, "dropout": 0}
+    models.append(train(kg, architecture="gnn-qe", num_layers=1, **quick))
     return exact, [evaluate_links(model, kg)["mrr"] for model in models]
 
 

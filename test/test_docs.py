@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import torch_kgcr
+from torch_kgcr.nn import ComplEx
 
 ROOT = Path(__file__).parents[1]
 PAGES = "tutorial", "missing_links", "extending", "predictors"
@@ -39,11 +40,14 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
 def test_an_example_runs(example, monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr(sys, "argv", [example, "--epochs", "1"])
+    monkeypatch.setattr(sys, "argv", [example, "--epochs", "1", *["--steps", "2"] * (example == "own_solver.py")])
+    if example == "own_solver.py":
+        monkeypatch.setattr("torch_kgcr.symbolic.sampling.QUERY_TYPES", ["2p", "2in"])
+        monkeypatch.setattr("torch_kgcr.training.solvers._complex", lambda kg, rank, *_: ComplEx(135, 46, rank, 0.1))
     monkeypatch.setenv("PYSTOW_HOME", str(tmp_path))
     monkeypatch.setattr("logging.disable", lambda level: None)
     runpy.run_path(ROOT / "examples" / example)
-    assert re.search(r"with CompilE: test MRR 0\.\d+|\(observed\)", capsys.readouterr().out)
+    assert re.search(r"with CompilE: test MRR 0\.\d+|\(observed\)|ultraquery +0\.\d+", capsys.readouterr().out)
 
 
 MODULES = [found.name for found in pkgutil.walk_packages(torch_kgcr.__path__, "torch_kgcr.")]

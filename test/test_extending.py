@@ -154,7 +154,7 @@ def test_a_new_solver_trains_on_queries_and_serves_the_commands(umls, tmp_path, 
     assert not cli.json("ask", "umls", "SELECT ?x { :virus :causes ?x }", "--model", tmp_path / "s")["answers"][-1][
         "known"
     ]
-    with pytest.raises(InputError, match="these are for test and val"):
+    with pytest.raises(InputError, match="given for train are for test"):
         train_solver(solver, umls, test, val)
 
 

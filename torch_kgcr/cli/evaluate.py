@@ -49,4 +49,5 @@ def evaluate(job: Job, links: bool, **arguments: Any) -> None:
         result.summary,
         (name, results.to_frame().drop(columns=["mr", "hits@3", "matched_mrr_low", "matched_mrr_high"])),
         results.on_mirrors(),
+        *result.report.caveats,
     )

@@ -87,6 +87,7 @@ training = together(
         "--architecture",
         metavar="NAME",
         help="complex, distmult, cp, transe, rotate, cible, nbfnet, ultra, rules, neurallp or rnnlogic. "
+        "For train, also the solvers gnn-qe, ultraquery, betae, cone and clmpt. "
         "By default, complex in a fusion with rules and counts.",
     ),
     click.option("--fusion/--no-fusion", default=None, help="Whether to fuse the model with rules and counts."),
@@ -95,7 +96,7 @@ training = together(
         default="default",
         metavar="NAME",
         help="default, plain, n3, dura, compile-n or compile-d. The last four may name the graph whose "
-        "published weights they take, as in compile-n-kinship. authors: the published settings of a network.",
+        "published weights they take, as in compile-n-kinship. authors: the published settings of a network or solver.",
     ),
     click.option(
         "--epochs", type=POSITIVE, metavar="N", help="By default the recipe's, which goes by the graph's size."
@@ -105,7 +106,10 @@ training = together(
     click.option("--hidden-channels", type=POSITIVE, metavar="N", help="The rank. By default the recipe's."),
 )
 model = click.option(
-    "--model", type=PATH, metavar="MODEL", help="A model from kgcr train, ultra_3g, ultra_4g or ULTRA's .pth file."
+    "--model",
+    type=PATH,
+    metavar="MODEL",
+    help="A model from kgcr train, ultra_3g, ultra_4g, ultraquery or their .pth file.",
 )
 seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
 types = click.option(

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
         metavar="MODEL",
         help="Go on from this model, with any new links and names.",
     ),
+    click.option(
+        "--queries", type=options.PATH, help="A solver's training queries. By default GRAPH's, or it draws some."
+    ),
     click.option("--all-links", is_flag=True, help="Once it is measured, train it on the held-out links too, for use."),
     click.option(
         "--negatives", type=click.IntRange(min=0), metavar="N", help="Sampled negatives a step, or 0 for all tails."
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
     options.seed,
 )
 def train(job: Job, **arguments: Any) -> None:
-    """Train a link predictor and save it. By default it is a fusion of ComplEx, rules and counts.
+    """Train a link predictor or a solver, and save it. By default it is a fusion of ComplEx, rules and counts.
 
     If it is killed, the same command resumes from MODEL.checkpoint. Ctrl-C saves the best model so far as a partial
     one, and as MODEL.partial if MODEL holds a finished one.
@@ -41,4 +44,8 @@ def train(job: Job, **arguments: Any) -> None:
 
     result = workflows.train(job.graph(), progress=True, **arguments)
     title = "Link prediction" + ", before the held-out links were added" * result.report.on_all_links
-    job.finish(result.summary, (title, result.report.link_table()), *result.report.findings())
+    mrr = result.summary.get("val_query_mrr")
+    on_queries = (
+        "" if mrr is None else f"Its mean MRR on validation queries is {mrr:.3f}. For test queries, run kgcr evaluate."
+    )
+    job.finish(result.summary, (title, result.report.link_table()), *result.report.findings(), on_queries)

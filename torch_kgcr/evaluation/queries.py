@@ -24,7 +24,7 @@ from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import BeamSearch, Solver
 from torch_kgcr.nn.binding import check_no_leak, check_not_fitted
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.solvers.protocol import similar_together
+from torch_kgcr.nn.solvers.protocol import similar_groups
 from torch_kgcr.progress import track
 from torch_kgcr.storage import digest, read_tensors, write_tensors
 from torch_kgcr.symbolic.audit import Audit, audit_on
@@ -76,6 +76,8 @@ def evaluate_queries(
     split = split_name(split or queries.split)
     if queries.hard is not None and split != queries.split:
         raise InputError(f"the queries list their answers for the {queries.split} split, not for {split}")
+    if isinstance(solver, Solver) and solver.inductive and not solver.is_bound:
+        solver = solver.bind(kg.observed(split))
     if isinstance(solver, Solver) and (solver.num_nodes, solver.num_relations) != (kg.num_nodes, kg.num_relations):
         raise InputError(
             f"the solver is from another graph: it has {solver.num_nodes:,} entities and {solver.num_relations:,} "
@@ -146,17 +148,19 @@ class Ranker:
             saved, about = read_tensors(checkpoint, "evaluation")
             ranks = saved["ranks"] if about["digest"] == identity else ranks
 
-        jobs = []
-        for batch in audit.queries.batches:
-            batch = batch[torch.isin(batch.position, audit.query)]
-            batch = batch[similar_together(batch)]
-            jobs += [batch[rows] for rows in chunks(len(batch), min(4096, fitting(4 * 8 * self.index.num_nodes)))]
-        jobs = [job for job in jobs if ranks[pairs_of(self.pair_ids, job.position)[1].cpu()].isnan().any()]
+        batches = [batch[torch.isin(batch.position, audit.query)] for batch in audit.queries.batches]
+        most = min(4096, fitting(4 * 8 * self.index.num_nodes))
+        # Our solvers share work between the types. Any other function is given one type at a time.
+        together = [batches] if isinstance(solver, Solver) else [[batch] for batch in batches]
+        jobs = [job for part in together for job in similar_groups(part, lambda _: most)]
+        jobs = [
+            job for job in jobs if any(ranks[pairs_of(self.pair_ids, b.position)[1].cpu()].isnan().any() for b in job)
+        ]
 
         saved_at = time.monotonic()
         with evaluating(solver), getattr(solver, "caching", nullcontext)():
             for wave in track(chunks(len(jobs), processes), "Answering queries", progress and distributed.rank() == 0):
-                for pair, rank in distributed.shared_map(lambda job: self.rank(solver, job), jobs[wave], "", False):
+                for pair, rank in distributed.shared_map(lambda job: self.rank(solver, *job), jobs[wave], "", False):
                     ranks[pair] = rank
                 if (
                     checkpoint is not None
@@ -167,19 +171,25 @@ class Ranker:
                     saved_at = time.monotonic()
         return ranks
 
-    def rank(self, solver: Scores, batch: QueryBatch) -> tuple[Tensor, Tensor]:
+    def rank(self, solver: Scores, *batches: QueryBatch) -> tuple[Tensor, Tensor]:
         """For some queries: the positions of their pairs in the audit, and both ranks of those."""
+        position = torch.cat([batch.position for batch in batches])
         if callable(solver):
-            scores = solver(QuerySet([batch.renumbered()], split=self.audit.queries.split))
+            scores = solver(QuerySet.cat([QuerySet([b.renumbered()], split=self.audit.queries.split) for b in batches]))
         else:
-            scores = solver[batch.position.cpu().numpy()]
+            scores = solver[position.cpu().numpy()]
         scores = torch.as_tensor(scores, device=self.index.device)
-        if scores.shape != (len(batch), self.index.num_nodes):
-            raise InputError(f"the solver gave shape {list(scores.shape)}, not [{len(batch)}, {self.index.num_nodes}]")
+        if scores.shape != (len(position), self.index.num_nodes):
+            raise InputError(
+                f"the solver gave shape {list(scores.shape)}, not [{len(position)}, {self.index.num_nodes}]"
+            )
         dtype = torch.float32 if scores.is_floating_point() and scores.element_size() <= 4 else torch.float64
-        scores = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver))
-        pair, targets, true = self.pairs(batch)
-        return pair.cpu(), filtered_ranks(scores, targets, true, gaps(self.index, batch)).cpu()
+        scores, found = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver)), []
+        for batch, own in zip(batches, scores.split(list(map(len, batches))), strict=True):
+            pair, targets, true = self.pairs(batch)
+            found.append((pair.cpu(), filtered_ranks(own, targets, true, gaps(self.index, batch)).cpu()))
+        pair, ranks = map(torch.cat, zip(*found, strict=True))
+        return pair, ranks
 
     def _digest(self, solver: Solver) -> str:
         """What tells one evaluation from another: the solver with its model, the graph and the pairs."""

@@ -5,7 +5,7 @@ from torch_kgcr.graph.edges import to_data, triples_of
 from torch_kgcr.graph.health import graph_health
 from torch_kgcr.graph.index import TripleIndex
 from torch_kgcr.graph.knowledge_graph import KnowledgeGraph
-from torch_kgcr.graph.query_set import Queries, QueryBatch, QuerySet
+from torch_kgcr.graph.query_set import Queries, QueryBatch, QueryExamples, QuerySet
 from torch_kgcr.graph.splits import random_split, temporal_split
 from torch_kgcr.graph.vocabulary import Vocabulary
 
@@ -13,6 +13,7 @@ __all__ = [
     "KnowledgeGraph",
     "Queries",
     "QueryBatch",
+    "QueryExamples",
     "QuerySet",
     "TripleIndex",
     "Vocabulary",

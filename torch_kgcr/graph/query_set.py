@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from torch_kgcr.errors import InputError
+from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph.edges import check_ids
+from torch_kgcr.graph.negatives import one_of_each, others
 from torch_kgcr.graph.sparse import expand
 from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_order
 from torch_kgcr.query.tree import Query, check_query
@@ -84,6 +89,7 @@ class QuerySet:
     """A sequence of queries by id, held as one batch for each shape.
 
     ``queries[3]`` is a :class:`~torch_kgcr.Query`. A slice or a tensor of positions gives a smaller set.
+    A ``DataLoader``, of torch or of PyG, gives it in :class:`QueryExamples`.
 
     Args:
         batches: Batches whose positions together cover ``range(len(self))``.
@@ -92,6 +98,8 @@ class QuerySet:
         split: The split whose links these queries miss.
         shortfall: For a sampled set, the pairs that each ``(type, stratum)`` came short by.
     """
+
+    _negatives = 0, 1  # How many a loader draws for a query, and from how many entities.
 
     def __init__(
         self,
@@ -178,22 +186,75 @@ class QuerySet:
         """Returns a copy on ``device``."""
         moved = QuerySet([batch.to(device) for batch in self.batches], split=self.split, shortfall=self.shortfall)
         moved.hard, moved.easy = (None if pairs is None else pairs.to(device) for pairs in (self.hard, self.easy))
+        moved._negatives = self._negatives
         return moved
 
-    def __getitem__(self, index: int | slice | Tensor | Sequence[int]) -> Any:
+    @cached_property
+    def places(self) -> Tensor:
+        """``[2, len(self)]``: the batch of each query, and its row there."""
         device = self.batches[0].position.device if self.batches else "cpu" if self.hard is None else self.hard.device
-        wanted = torch.arange(len(self), device=device)[index]  # type: ignore[index]
+        where = torch.empty(2, len(self), dtype=torch.long, device=device)
+        for i, batch in enumerate(self.batches):
+            where[0, batch.position], where[1, batch.position] = i, torch.arange(len(batch), device=device)
+        return where
+
+    def __getitem__(self, index: int | slice | Tensor | Sequence[int]) -> Any:
+        wanted = torch.arange(len(self), device=self.places.device)[index]  # type: ignore[index]
         if wanted.dim() == 0:
             return next(iter(self[wanted[None]]))
-        batches = []
-        for batch in self.batches:
-            row = wanted.new_full((len(self),), -1).index_copy_(
-                0, batch.position, torch.arange(len(batch), device=device)
-            )
-            position = (row[wanted] >= 0).nonzero()[:, 0]
-            batches.append(replace(batch[row[wanted[position]]], position=position))
+        (owner, row), batches = self.places[:, wanted], []
+        for i, batch in enumerate(self.batches):
+            position = (owner == i).nonzero()[:, 0]
+            batches.append(replace(batch[row[position]], position=position))
         hard, easy = (None if pairs is None else pairs_of(pairs, wanted) for pairs in (self.hard, self.easy))
-        return QuerySet(batches, hard, easy, self.split)
+        some = QuerySet(batches, hard, easy, self.split)
+        some._negatives = self._negatives
+        return some
+
+    def with_negatives(self, count: int, num_nodes: int) -> QuerySet:
+        """This set, for a ``DataLoader`` that draws false answers too.
+
+        Args:
+            count: How many it draws for a query. They are uniform over its non-answers, and new each time.
+            num_nodes: The number of entities.
+
+        Returns:
+            A copy.
+
+        Example:
+            >>> from torch.utils.data import DataLoader
+            >>> from torch_kgcr import read_graph, sample_queries
+            >>> kg = read_graph("umls")
+            >>> queries = sample_queries(kg, ["2p", "2i"], split="train", num_queries=50)
+            >>> batch = next(iter(DataLoader(queries.with_negatives(8, kg.num_nodes), batch_size=32, shuffle=True)))
+            >>> batch.queries.types, batch.answer.shape, batch.negatives.shape
+            (['2p', '2i'], torch.Size([32]), torch.Size([32, 8]))
+        """
+        require_positive(count=count, num_nodes=num_nodes)
+        if self.hard is None or (self.easy is None and self.split != "train"):
+            raise InputError(
+                "negatives need all answers of each query; use sample_queries(kg, split='train'), or a BetaE folder's"
+            )
+        queries = copy(self.check(num_nodes, 2**62))
+        queries._negatives = count, num_nodes
+        return queries
+
+    def __getitems__(self, positions: Sequence[int]) -> list[QueryExamples]:
+        """What a ``DataLoader`` collates. Every draw is made for all of the queries at once."""
+        some, (count, num_nodes), names = self[list(positions)], self._negatives, self.types
+        none = some.batches[0].position.new_empty(2, 0)
+        hard, easy = (none if pairs is None else pairs for pairs in (some.hard, some.easy))
+        size, true = len(some), torch.cat([hard, easy], dim=1)
+        keys = (true[0] * num_nodes + true[1]).unique() if count else none[0]
+        negatives = others(keys // num_nodes, keys % num_nodes, (size, count), num_nodes)[0]
+        order, tables = torch.cat([batch.position for batch in some.batches]).argsort(), []
+        for i in range(3):
+            width = max(batch._columns[i].shape[1] for batch in self.batches)
+            parts = [F.pad(part := batch._columns[i], (0, width - part.shape[1])) for batch in some.batches]
+            tables.append(torch.cat(parts)[order])
+        types = [names[i] for i in self.places[0, list(positions)].tolist()]
+        columns = none.new_tensor(positions), one_of_each(hard, size), negatives, hard[0].bincount(minlength=size)
+        return list(map(QueryExamples, types, *tables, *columns))
 
     def __iter__(self) -> Iterator[Query]:
         trees = {
@@ -207,6 +268,45 @@ class QuerySet:
     def __repr__(self) -> str:
         counts = "".join(f"{batch.type}={len(batch)}, " for batch in self.batches)
         return f"QuerySet({counts}split={self.split!r})"
+
+
+class QueryExamples(NamedTuple):
+    """``B`` queries as a ``DataLoader`` gives them. Pass :attr:`queries` to a solver.
+
+    Attributes:
+        type: The type of each query.
+        anchors: ``[B, A]``, as in a :class:`QueryBatch` and padded on the right.
+        relations: ``[B, L]``, likewise.
+        inverse: ``[B, L]``, likewise.
+        position: ``[B]``: where each stands in its set, so that ``queries[position].hard`` has all their answers.
+        answer: ``[B]``: one of its hard answers at random, or -1 if it lists none.
+        negatives: ``[B, K]``: see :meth:`QuerySet.with_negatives`.
+        num_answers: ``[B]``: how many hard answers it lists.
+    """
+
+    type: Sequence[str]
+    anchors: Tensor
+    relations: Tensor
+    inverse: Tensor
+    position: Tensor
+    answer: Tensor
+    negatives: Tensor
+    num_answers: Tensor
+
+    @property
+    def queries(self) -> QuerySet:
+        """The queries, without their answers."""
+        names, kind = np.unique(self.type, return_inverse=True)
+        batches = []
+        for i, shape in enumerate(map(parse_shape, names.tolist())):
+            rows, (_, anchors, hops) = self.position.new_tensor(np.flatnonzero(kind == i)), split_shape(shape)
+            columns = (
+                self.anchors[rows, : len(anchors)],
+                self.relations[rows, : len(hops)],
+                self.inverse[rows, : len(hops)],
+            )
+            batches.append(QueryBatch(shape, *columns, rows))
+        return QuerySet(batches)
 
 
 Queries = QuerySet | Query | Iterable[Query]

@@ -100,8 +100,8 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
     """Loads what :func:`save_model` wrote, in this release or an earlier one. Nothing in the file is run.
 
     Args:
-        path: The file, which may also be a ``.pth`` file of ULTRA's authors. The names ``ultra_3g`` and ``ultra_4g``
-            download their weights once, to the folder ``KGCR_CACHE`` or else the user's cache.
+        path: The file, which may also be a ``.pth`` file of ULTRA's authors. The names ``ultra_3g``, ``ultra_4g`` and
+            ``ultraquery`` download their weights once, to the folder ``KGCR_CACHE`` or else the user's cache.
         device: The device to load it to.
 
     Returns:

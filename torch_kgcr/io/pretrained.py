@@ -8,12 +8,13 @@ import torch
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.io.downloads import fetch
-from torch_kgcr.nn import ULTRA
+from torch_kgcr.nn import ULTRA, UltraQuery
 
 URL = "https://raw.githubusercontent.com/DeepGraphLearning/ULTRA/427966ad8ed60420eef034063d44f3153addff90/ckpts"
 CHECKSUMS = {
     "ultra_3g": "fdedc01b0045fc089d2ad5da08569466b7b221691fe978a18e91082bbb133c18",
     "ultra_4g": "48a046e708adf5632d87c30eacae01f5f51466b2301effdc2cb42358d22854e0",
+    "ultraquery": "9b6dc20801c35e7c9ebe65764acb4ed9cb5bffc6b0a0a727bd48935589e9388d",
 }
 
 
@@ -26,8 +27,8 @@ def downloaded(name: str) -> Path:
     return fetch(f"{url}/{name}.pth", folder / f"{name}.pth", f"sha256:{CHECKSUMS[name]}")
 
 
-def read_ultra(path: Path) -> ULTRA:
-    """The model in a checkpoint of the authors' code. Nothing in the file is run."""
+def read_ultra(path: Path) -> ULTRA | UltraQuery:
+    """The predictor or the solver in a checkpoint of the authors' code. Nothing in the file is run."""
     with torch.random.fork_rng([]), torch.device("cpu"):
         model = ULTRA()
         try:
@@ -35,4 +36,4 @@ def read_ultra(path: Path) -> ULTRA:
             model.load_state_dict({name.removeprefix("model.model."): value for name, value in state.items()})
         except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is truncated, or neither a torch-kgcr model nor ULTRA's weights") from error
-    return model
+    return UltraQuery(model, threshold=0.0) if all(name.startswith("model.model.") for name in state) else model

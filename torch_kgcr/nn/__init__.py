@@ -29,6 +29,14 @@ from torch_kgcr.nn.regularizers.n3 import N3 as N3
 from torch_kgcr.nn.solvers.counting import AnswerFrequency as AnswerFrequency
 from torch_kgcr.nn.solvers.counting import RelaxedPaths as RelaxedPaths
 from torch_kgcr.nn.solvers.factory import make_solver as make_solver
+from torch_kgcr.nn.solvers.learned.betae import BetaE as BetaE
+from torch_kgcr.nn.solvers.learned.clmpt import CLMPT as CLMPT
+from torch_kgcr.nn.solvers.learned.cone import ConE as ConE
+from torch_kgcr.nn.solvers.learned.embedding import QueryEmbedding as QueryEmbedding
+from torch_kgcr.nn.solvers.learned.embedding import SetEmbedding as SetEmbedding
+from torch_kgcr.nn.solvers.learned.fuzzy_network import FuzzyNetwork as FuzzyNetwork
+from torch_kgcr.nn.solvers.learned.gnnqe import GNNQE as GNNQE
+from torch_kgcr.nn.solvers.learned.ultraquery import UltraQuery as UltraQuery
 from torch_kgcr.nn.solvers.protocol import Link as Link
 from torch_kgcr.nn.solvers.protocol import Solver as Solver
 from torch_kgcr.nn.solvers.search.base import BeamSearch as BeamSearch

@@ -56,7 +56,7 @@ def check_no_leak(method: object, kg: KnowledgeGraph, split: str) -> None:
 
 def _has_ids_of(part: object, kg: KnowledgeGraph) -> bool:
     """False for an inductive model of another graph, which is bound anew. Its record knows its links by name."""
-    if not getattr(part, "inductive", None):
+    if not getattr(part, "inductive", None) or hasattr(part, "score_batch") and part.num_nodes == kg.num_nodes:  # type: ignore[attr-defined]
         return True
     if isinstance(record := getattr(part, "record", None), Record):
         return record.entities == kg.entities

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph.edges import sizes_of
-from torch_kgcr.nn.registry import build, class_named
+from torch_kgcr.nn.registry import architecture_named, build, learns_from_queries
 from torch_kgcr.nn.regularizers.compile import MODES
 
 
@@ -20,10 +20,11 @@ class ModelSettings:
 
     Attributes:
         architecture: ``complex``, ``distmult``, ``cp``, ``transe``, ``rotate``, ``cible``, ``nbfnet``,
-            ``ultra``, ``rules``, ``neurallp``, ``rnnlogic`` or a registered name.
+            ``ultra``, ``rules``, ``neurallp``, ``rnnlogic``; the solvers ``gnn-qe``, ``ultraquery``, ``betae``,
+            ``cone`` and ``clmpt``; or a registered name.
         hidden_channels: The rank, or the width of a network.
         init_scale: The standard deviation of the initial embeddings.
-        dropout: The share of the query vector that is dropped.
+        dropout: The share of the query vector that is dropped, or a solver's argument of that name.
         num_layers: The layers of NBFNet and ULTRA. With ``None``, here and below, the class's default holds.
         dependent: Whether NBFNet's message weights depend on the question's relation.
         max_length: The most atoms in the body of a rule.
@@ -158,6 +159,37 @@ class FusionSettings:
     joined: bool = True
 
 
+@dataclass(frozen=True)
+class QuerySettings:
+    """What only a solver that is trained on queries has. With ``None``, its class's default holds.
+
+    Such a solver also takes ``negatives``, ``binary`` and ``temperature`` as its arguments.
+
+    Attributes:
+        mlp_channels: The width of the hidden layers of BetaE, ConE and CLMPT.
+        margin: The margin of BetaE and ConE.
+        pre_norm: CLMPT's argument.
+        concat_layers: GNN-QE's argument.
+        weigh_by_answers: GNN-QE's argument.
+        milestones: The shares of all steps after which the learning rate is multiplied by ``decay``.
+        decay: That factor.
+        val_queries: The classic validation queries of each of the 16 types that judge an epoch.
+    """
+
+    mlp_channels: int | None = None
+    margin: float | None = None
+    pre_norm: bool | None = None
+    concat_layers: bool | None = None
+    weigh_by_answers: bool | None = None
+    milestones: tuple[float, ...] = ()
+    decay: float = 1.0
+    val_queries: int = 50
+
+    def __post_init__(self) -> None:
+        require_positive(decay=self.decay, val_queries=self.val_queries)
+        object.__setattr__(self, "milestones", tuple(self.milestones))
+
+
 _PARTS = {
     "model": ModelSettings,
     "schedule": Schedule,
@@ -165,13 +197,14 @@ _PARTS = {
     "loss": LossSettings,
     "composition": CompilESettings,
     "fusing": FusionSettings,
+    "querying": QuerySettings,
 }
 _OWNERS = {field.name: part for part, kind in _PARTS.items() for field in fields(kind)}
 
 
 @dataclass(frozen=True, init=False)
 class Recipe:
-    """Everything that decides the training of a link predictor, less the graph and the seed.
+    """Everything that decides the training of a link predictor or a solver, less the graph and the seed.
 
     A setting of any part can be given and read by its own name: ``Recipe(epochs=5).epochs``.
 
@@ -186,6 +219,7 @@ class Recipe:
         loss: A :class:`LossSettings`.
         composition: A :class:`CompilESettings`.
         fusing: A :class:`FusionSettings`.
+        querying: A :class:`QuerySettings`.
         alternatives: Sets of changes to the settings. Each is trained for a third of the epochs, as the recipe
             itself is, and the best by validation MRR goes on.
 
@@ -200,6 +234,7 @@ class Recipe:
     loss: LossSettings
     composition: CompilESettings
     fusing: FusionSettings
+    querying: QuerySettings
     alternatives: tuple[dict[str, Any], ...]
 
     def __init__(self, architecture: str | None = None, **settings: Any) -> None:
@@ -238,7 +273,8 @@ class Recipe:
     def build(self, train: Data) -> Module:
         """Returns a new model for the training links ``train``, on their device."""
         num_nodes, num_relations = sizes_of(train)
-        offered = {name: value for name, value in asdict(self.model).items() if value is not None}
+        own = self.settings() if learns_from_queries(self.model.architecture) else asdict(self.model)
+        offered = {name: value for name, value in own.items() if value is not None}
         offered |= {"num_nodes": num_nodes, "num_relations": num_relations, "train": train}
         with torch.device("cpu"):
-            return build(class_named(self.model.architecture, solver=False), offered).to(train.edge_index.device)
+            return build(architecture_named(self.model.architecture), offered).to(train.edge_index.device)

@@ -42,11 +42,23 @@ def registered(solvers: bool) -> dict[str, Any]:
     return {name: kind for name, kind in CLASSES.items() if hasattr(kind, "score_batch") == solvers}
 
 
-def class_named(name: str, solver: bool) -> Any:
-    """The class of a solver or of a predictor."""
-    if name not in (classes := registered(solver)):
-        raise unknown("solver" if solver else "architecture", name, classes)
+def solver_named(name: str) -> Any:
+    """The class of a solver."""
+    if name not in (classes := registered(True)):
+        raise unknown("solver", name, classes)
     return classes[name]
+
+
+def learns_from_queries(name: str) -> bool:
+    """Whether a name is that of a solver which is trained on queries."""
+    return getattr(CLASSES.get(name), "learns", False)
+
+
+def architecture_named(name: str) -> Any:
+    """The class of whatever can be trained: a predictor, or a solver that learns from queries."""
+    if name not in (names := [*registered(False), *filter(learns_from_queries, registered(True))]):
+        raise unknown("architecture", name, names)
+    return CLASSES[name]
 
 
 def name_of(module: object) -> str | None:

@@ -108,6 +108,13 @@ def positive_hops(shape: Query) -> list[int]:
     return [column for child in shape.children for column in positive_hops(child)] + own
 
 
+def last_hops(node: Query) -> list[int]:
+    """The columns of the hops that end in the variable of ``node``."""
+    if isinstance(node, Projection):
+        return [int(node.relation)]
+    return [column for child in node.children for column in last_hops(child)]
+
+
 class _Parser:
     """Recursive descent over a spelling. Columns are numbered as they are met."""
 

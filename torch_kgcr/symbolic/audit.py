@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -62,18 +61,10 @@ class Audit:
         columns = ("query", "answer", "label", "missing_links")
         return replace(self, **{name: getattr(self, name)[hard] for name in columns})
 
-    @cached_property
-    def _row(self) -> Tensor:
-        """For each query, its batch and its row there."""
-        where = self.query.new_empty(2, len(self.queries))
-        for i, batch in enumerate(self.queries.batches):
-            where[0, batch.position], where[1, batch.position] = i, torch.arange(len(batch), device=where.device)
-        return where
-
     def groups(self) -> Iterator[tuple[QueryBatch, dict[Residual, Tensor]]]:
         """Yields the batch of each type, with the positions of its pairs under each label."""
         for i, batch in enumerate(self.queries.batches):
-            pairs = (self._row[0, self.query] == i).nonzero()[:, 0]
+            pairs = (self.queries.places[0, self.query] == i).nonzero()[:, 0]
             label = self.label[pairs]
             yield batch, {self.residuals[value]: pairs[label == value] for value in label.unique().tolist()}
 
@@ -109,7 +100,7 @@ class Audit:
         for batch, groups in self.groups():
             for residual, pairs in groups.items():
                 row: dict[str, Any] = {"type": batch.type, "reduces_to": residual.name, "pairs": len(pairs)}
-                members = batch[self._row[1, self.query[pairs]]]
+                members = batch[self.queries.places[1, self.query[pairs]]]
                 for kind, ids, names in (
                     ("anchor", members.anchors, kg.entities),
                     ("relation", members.relations, kg.relations),
@@ -139,7 +130,7 @@ class Audit:
         query, answer = self.query.cpu().numpy(), self.answer.cpu().numpy()
         columns = {
             "query": query,
-            "type": pd.Index(self.queries.types)[self._row[0].cpu().numpy()[query]],
+            "type": pd.Index(self.queries.types)[self.queries.places[0].cpu().numpy()[query]],
             "answer": answer if kg is None else pd.Index(kg.entities.names)[answer],
             "reduces_to": pd.Index([residual.name for residual in self.residuals])[self.label.cpu().numpy()],
             "missing_links": self.missing_links.cpu().numpy(),

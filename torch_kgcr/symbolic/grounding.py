@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import offsets, random_below
 from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
+from torch_kgcr.query.shapes import last_hops
 from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.fingerprint import fingerprint
 
@@ -47,7 +48,7 @@ class Grounder:
             missing = pick(
                 torch.tensor([[hop in pattern for hop in range(hops)] for pattern in patterns], device=device)
             )
-            target = pick(self.incomplete).where(missing[:, _last_hops(shape)].any(1), target)
+            target = pick(self.incomplete).where(missing[:, last_hops(shape)].any(1), target)
         walks = _Walks(self, shape, size, generator, rivals=True)
         walks.ground(shape, target, missing)
         return walks.batch(shape)
@@ -90,7 +91,7 @@ class _Walks:
             column = int(node.relation)
             self.ground(node.source, self._step_back(target, column, missing), missing)
             back = self.grounder.full.invert(self.rel_type[self.alive, column, None])
-            self.alive = self.alive[(self.rel_type[self.alive][:, _last_hops(node.source)] != back).all(1)]
+            self.alive = self.alive[(self.rel_type[self.alive][:, last_hops(node.source)] != back).all(1)]
         elif node.children:
             positive = [branch for branch in node.children if not isinstance(branch, Negation)]
             for branch in positive:
@@ -123,13 +124,6 @@ class _Walks:
         chosen = (offsets(count)[:-1] + random_below(count, self.generator))[count > 0]
         self.alive = self.alive[count > 0]
         return torch.zeros_like(target).index_copy_(0, self.alive, entity[chosen])
-
-
-def _last_hops(node: Query) -> list[int]:
-    """The columns of the hops that end in the variable of ``node``."""
-    if isinstance(node, Projection):
-        return [int(node.relation)]
-    return [column for child in node.children for column in _last_hops(child)]
 
 
 def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:

@@ -6,6 +6,7 @@ from torch_kgcr.nn.recipe import (
     FusionSettings,
     LossSettings,
     ModelSettings,
+    QuerySettings,
     Recipe,
     Schedule,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "FusionSettings",
     "LossSettings",
     "ModelSettings",
+    "QuerySettings",
     "Recipe",
     "Record",
     "Schedule",

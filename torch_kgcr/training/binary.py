@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.errors import require_positive
+from torch_kgcr.graph.negatives import others
 from torch_kgcr.memory import chunks
 from torch_kgcr.nn.predictors.message_passing.base import PathScorer
 from torch_kgcr.training.links import LinkTask
@@ -21,7 +22,9 @@ class BinaryTask(LinkTask):
         require_positive(negatives=self.recipe.batches.negatives)
         for part in (parts := chunks(len(batch), self.rows_at_once(len(batch), scorer.num_nodes))):
             head, rel, tail = (ids[part] for ids in facts)
-            false, exists = self._negatives(head, rel)
+            false, exists = others(
+                *self.index.lookup(head, rel), (len(head), self.recipe.batches.negatives), scorer.num_nodes
+            )
             candidates = torch.cat([tail[:, None], false], dim=1)
             if isinstance(scorer, PathScorer):
                 logits = scorer.score_tails(head, rel, candidates)
@@ -30,17 +33,3 @@ class BinaryTask(LinkTask):
             weight = (logits[:, 1:].detach() / self.recipe.loss.temperature).softmax(1) * exists[:, None]
             loss = (F.softplus(-logits[:, 0]).sum() + (weight * F.softplus(logits[:, 1:])).sum()) / (2 * len(batch))
             yield loss + self._penalty(scorer, *facts) if part is parts[-1] else loss
-
-    def _negatives(self, head: Tensor, rel: Tensor) -> tuple[Tensor, Tensor]:
-        """``[B, negatives]`` entities, uniform over those that are not tails of the row, and whether it has any."""
-        index, size = self.index, self.index.num_nodes
-        row, true = index.lookup(head, rel)
-        count = torch.bincount(row, minlength=len(head))
-        first = count.cumsum(0) - count
-        drawn = torch.randint(2**62, (len(head), self.recipe.batches.negatives), device=head.device)
-        drawn = drawn % (size - count).clamp(min=1)[:, None]
-        # The k-th non-tail is k, plus the tails that have at most k non-tails before them.
-        before = row * size + true - (torch.arange(len(row), device=row.device) - first[row])
-        wanted = drawn + size * torch.arange(len(head), device=row.device)[:, None]
-        skipped = torch.searchsorted(before, wanted, right=True) - first[:, None]
-        return (drawn + skipped).clamp(max=size - 1), count < size

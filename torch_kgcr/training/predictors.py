@@ -1,6 +1,6 @@
-"""Training a link predictor."""
+"""Training a link predictor or a solver."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import KnowledgeGraph, random_split, triples_of
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, random_split, triples_of
 from torch_kgcr.migrations import FORMAT_1_SETTINGS
-from torch_kgcr.nn import Fusion, Predictor
+from torch_kgcr.nn import Fusion, Predictor, Solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.recipe import FusionSettings, Recipe
@@ -24,6 +24,7 @@ from torch_kgcr.training.links import run_identity
 from torch_kgcr.training.loop import seeded
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.runs import recipe_of, trained_once
+from torch_kgcr.training.solvers import solver_to_train, trained_solver
 from torch_kgcr.training.updating import as_trained, updated, with_all_links
 
 
@@ -33,13 +34,14 @@ def train(
     *,
     model: Module | None = None,
     start: Module | None = None,
+    queries: QuerySet | None = None,
     all_links: bool = False,
     seed: int = 0,
     checkpoint: str | Path | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Any:
-    """Trains a link predictor on ``kg.train``, on the graph's device.
+    """Trains a link predictor or a solver on ``kg.train``, on the graph's device.
 
     Args:
         kg: The graph. Its test links serve only as the filter of validation ranks.
@@ -49,6 +51,8 @@ def train(
         start: A trained model to go on from, which stays as it is. The graph may have new links and, for an
             embedding or its fusion, new entities and relations. The result numbers those after the old ones: see
             :meth:`Record.align`. An embedding trains for few epochs at a low rate, and a fusion is not fitted again.
+            CLMPT may start from a ComplEx, and UltraQuery from an ULTRA.
+        queries: For a solver such as ``architecture="betae"``, its training queries. By default it draws its own.
         all_links: Whether the model, once it is measured, is trained on the held-out links too. It is then for use:
             ``record.held_out`` keeps the metrics from before, and evaluation refuses it.
         seed: The random seed for the initial embeddings and for every draw.
@@ -73,7 +77,7 @@ def train(
     if model is not None and start is not None:
         raise InputError("give either a model to train in place, or a start to go on from")
     kg = KnowledgeGraph.of(kg)
-    stages = training_stages(kg, recipe, model, start, all_links, seed, checkpoint, progress, settings)
+    stages = training_stages(kg, recipe, model, start, all_links, seed, checkpoint, progress, settings, queries)
     trained = next(stages)
     try:
         for trained in stages:  # noqa: B007
@@ -93,15 +97,26 @@ def training_stages(
     checkpoint: str | Path | None,
     progress: bool,
     settings: dict[str, Any],
+    queries: QuerySet | None = None,
 ) -> Iterator[Any]:
     """Yields the model of :func:`train` after each stage: alone, in its fusion, and trained on all links."""
+    solver = solver_to_train(recipe, model if start is None else start, settings)
+    if solver and all_links:
+        raise InputError(f"--all-links is for a link predictor, and {solver} is a solver")
+    if queries is not None and not solver:
+        raise InputError("training queries are for a solver; name one as the architecture, such as betae")
     if all_links and kg.val.num_edges == 0 and not getattr(record_of(start), "all_links", False):
         kg = random_split(kg, seed)
     if all_links:
         kg = copy(kg)
         kg.imitate_split = False
     second, third = (None if checkpoint is None else Path(f"{checkpoint}.{i}") for i in (2, 3))
-    if start is None:
+    if solver:
+        files = checkpoint, second
+        stages: Iterable[Any] = [
+            trained_solver(solver, kg, recipe, model, start, queries, seed, files, progress, settings)
+        ]
+    elif start is None:
         stages = _first_stages(kg, recipe, model, seed, checkpoint, second, progress, settings)
     else:
         stages = updated(start, kg, recipe, seed, checkpoint, progress, settings)
@@ -166,7 +181,7 @@ def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
     """Fits a fusion's first stage alone, for :class:`~torch_kgcr.nn.CalibratedCQD`, and keeps it in the ``record``.
 
     A :class:`~torch_kgcr.nn.Fusion` is calibrated already, and ULTRA has no relations to keep a calibration for.
-    Both stay as they are, and so does a model that was trained on all links.
+    Both stay as they are, and so do a solver and a model that was trained on all links.
 
     Args:
         model: A model from :func:`train`.
@@ -178,5 +193,5 @@ def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
     if record.all_links:
         return
     check_no_leak(model, kg, "val")
-    if not isinstance(model, Fusion) and record.inductive != "all":
+    if not isinstance(model, Fusion | Solver) and record.inductive != "all":
         record.calibration = fit_calibration(model, kg.train, kg.val, kg.device, seed).cpu().state_dict()

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
-from torch_kgcr.nn.registry import class_named
+from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.network_presets import network_recipe
+from torch_kgcr.training.solver_presets import solver_recipe
 
 
 class _Weights(NamedTuple):
@@ -50,7 +51,8 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
     Args:
         recipe: A :class:`Recipe`, or a name. ``default`` is our own, which is a fusion unless the settings name an
             architecture. ``plain`` has no regulariser. ``authors`` has the published settings of ``nbfnet``, ``ultra``,
-            ``neurallp`` or ``rnnlogic``, whose default cuts an epoch short on a large graph.
+            ``neurallp`` or ``rnnlogic``, whose default cuts an epoch short on a large graph. Of a solver, it has
+            those for FB15k-237, and ``authors-nell`` those for NELL995.
             ``n3-G``, ``dura-G``, ``compile-n-G`` and ``compile-d-G`` have the weights that Cui and Zhang (2024) used on
             the graph G: ``umls``, ``kinship``, ``fb15k-237`` or ``wn18rr``. Without ``-G``, a small graph gets the
             weights of UMLS, a large and sparse one those of WN18RR, and any other those of FB15k-237.
@@ -62,7 +64,9 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
     """
     if "architecture" in settings:
         settings["architecture"] = settings["architecture"].lower()
-    kind = class_named(settings.get("architecture", getattr(recipe, "architecture", "complex")), solver=False)
+    kind = architecture_named(settings.get("architecture", getattr(recipe, "architecture", "complex")))
+    if hasattr(kind, "score_batch") and isinstance(recipe, str):
+        return solver_recipe(settings["architecture"], kg, recipe).changed(**settings)
     return recipe_for(
         recipe, kg, hasattr(kind, "factors") and getattr(kind, "view", None) in (None, "factorization"), settings
     )
@@ -77,7 +81,9 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
     if (network := network_recipe(settings.get("architecture"), kg, recipe)) is not None:
         return network.changed(**settings)
     if recipe == "authors":
-        raise InputError("the recipe authors is for nbfnet, ultra, neurallp and rnnlogic; name one as the architecture")
+        raise InputError(
+            "the recipe authors is for nbfnet, ultra, neurallp, rnnlogic and the solvers; name one as the architecture"
+        )
     chosen = _default(kg) if recipe == "default" else _published(recipe, kg)
     if not factorizes:
         if recipe not in ("default", "plain"):

@@ -6,6 +6,7 @@ from torch_kgcr.errors import InputError, import_extra, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record
+from torch_kgcr.nn.registry import learns_from_queries
 from torch_kgcr.progress import track
 from torch_kgcr.training.predictors import train
 from torch_kgcr.training.presets import make_recipe
@@ -49,6 +50,8 @@ def tune_recipe(
     start = make_recipe(recipe, kg, **settings)
     if start.model.architecture == "rules":
         raise InputError("rules are counted, and have no weights to tune")
+    if learns_from_queries(start.model.architecture):
+        raise InputError(f"{start.model.architecture} is a solver, and --tune searches a link predictor's weights")
     if start.alternatives:
         start = _record(kg, start, seed).recipe.changed(fusing=start.fusing)
     own = {name: getattr(start, name) for name in RANGES if getattr(start, name)}

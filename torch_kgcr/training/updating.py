@@ -60,7 +60,7 @@ def updated(
     chosen = chosen.changed(**settings | ({} if kg.val.num_edges or old is None else {"val_links": 0}))
     model = trained_once(kg, chosen.changed(fusing=FusionSettings()), model, seed, optimizer, checkpoint, progress)
     if old is not None:
-        model.record = _handed_on(old, model.record, kg, usual)
+        model.record = handed_on(old, model.record, kg, usual)
     model.record.recipe = model.record.recipe.changed(fusing=usual.fusing)
     yield model
     if usual.fusion and isinstance(start, Fusion):
@@ -82,7 +82,7 @@ def _gently(recipe: Recipe, old: Record, kg: KnowledgeGraph) -> Recipe:
     return recipe.changed(epochs=epochs, lr=rate * min(1, 0.25 + 3 * new), warmup=0, alternatives=())
 
 
-def _handed_on(old: Record, new: Record, kg: KnowledgeGraph, recipe: Recipe) -> Record:
+def handed_on(old: Record, new: Record, kg: KnowledgeGraph, recipe: Recipe) -> Record:
     """The record of a further run, with what the earlier one saw and what was fitted and measured for it."""
     seen, same = old.by_ids_of(kg, old.trained_on()), old.relations.names == kg.relations.names[: len(old.relations)]
     earlier = seen[:, ~TripleIndex(kg.train).contains(*seen.to(kg.device)).cpu()]

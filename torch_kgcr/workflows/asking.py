@@ -191,7 +191,7 @@ class _Asker:
         solver = make_solver(name, model, kg.full, **settings)
         domains = Domains(kg, solver.observed, absent)
         if isinstance(solver, BeamSearch):
-            solver.domains, solver.always_reranks = domains, bool(getattr(solver, "beam", None))  # It has few rows.
+            solver.domains = domains
         if isinstance(solver, CalibratedCQD) and (record := record_of(model)) is not None:
             solver.odds, solver.missing = record.odds, self.missing
         return solver, kg, domains
@@ -212,7 +212,7 @@ class _Asker:
         with evaluating(solver), solver.caching():
             scores = solver(queries)[0].float()
             if not isinstance(solver, BeamSearch):
-                scores = scores.softmax(0) * _possible(kg.to_ids(query), domains)
+                scores = solver.logits(scores).double().softmax(0) * _possible(kg.to_ids(query), domains)
             scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
             scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
             entities, chances = entities[scores > 0], scores[scores > 0].tolist()

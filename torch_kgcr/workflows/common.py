@@ -19,7 +19,7 @@ from torch_kgcr.io import betae, load_model, read_graph, read_queries
 from torch_kgcr.io.files import unzipped
 from torch_kgcr.io.graphs import EMBEDDED
 from torch_kgcr.io.queries import holds_queries
-from torch_kgcr.nn import ULTRA, Fusion, Predictor, as_scorer
+from torch_kgcr.nn import ULTRA, Fusion, Predictor, UltraQuery, as_scorer
 from torch_kgcr.nn.binding import parts_of
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.record import record_of
@@ -141,9 +141,9 @@ def has_embeddings(model: Predictor, kg: KnowledgeGraph) -> bool:
 
 def pretraining_note(model: object) -> list[str]:
     """The caveat that goes with ULTRA's published weights."""
-    graphs = "FB15k-237, WN18RR and CoDEx-M, and ultra_4g on NELL995 too"
+    graphs = "FB15k-237, WN18RR and CoDEx-M, and ultra_4g and ultraquery on NELL995 too"
     note = f"ULTRA's weights were trained on {graphs}. On those, or on graphs cut from them, this is not zero-shot."
-    return [note] if isinstance(model, ULTRA) and record_of(model) is None else []
+    return [note] if isinstance(model, ULTRA | UltraQuery) and record_of(model) is None else []
 
 
 def new_report(kg: KnowledgeGraph, **results: Any) -> "Report":

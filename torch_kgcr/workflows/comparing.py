@@ -16,7 +16,7 @@ from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.scores import read_scores
 from torch_kgcr.nn import CQD, BeamSearch, Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
-from torch_kgcr.nn.registry import class_named, saved_settings, settings_of
+from torch_kgcr.nn.registry import saved_settings, settings_of, solver_named
 from torch_kgcr.training import tune_solver
 from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
@@ -112,9 +112,11 @@ def compare(
                 raise InputError(f"{name}: {error}") from None
         cqd = next((solver for solver in ours.values() if type(solver) is CQD), None)
         predictors = (
-            getattr(model, "model", None) if isinstance(model, Solver) else model for model in loaded.values()
+            model.model if isinstance(model, BeamSearch) else model
+            for model in loaded.values()
+            if isinstance(model, BeamSearch) or not isinstance(model, Solver)
         )
-        baselines = methods.baselines(kg, split, next((model for model in predictors if model is not None), None), cqd)
+        baselines = methods.baselines(kg, split, next(predictors, None), cqd)
 
         summary: dict[str, Any] = {"solvers": {}}
         clock.lap({})
@@ -127,6 +129,7 @@ def compare(
         common.note_stale(results)
         report.audit, report.comparison = results.audit, Comparison(report.solvers, seed=seed)
         report.caveats += [] if published is None else unlike_published(published, kg, results.audit)
+        report.caveats += {note for model in loaded.values() for note in common.pretraining_note(model)}
         if loaded and split_name(split) == "val":
             report.caveats.append("Models are chosen, calibrated and tuned on validation links, so these flatter them.")
     summary["means"] = [row for row in report.comparison.rows() if row["type"] == MEAN]
@@ -138,7 +141,7 @@ def _plan(models: Mapping[str, Predictor], solvers: Sequence[str]) -> dict[str, 
     """The name of each method, with its solver and its model. A model that is a solver needs no other."""
     solvers, plan = [name for name in solvers if name not in BASELINES], {}
     for name in solvers:
-        class_named(name, solver=True)
+        solver_named(name)
     for label, model in models.items():
         for solver in [None] if isinstance(model, Solver) else solvers:
             plan[label if solver is None else f"{label}/{solver}" if len(models) > 1 else solver] = solver, model

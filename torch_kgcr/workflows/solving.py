@@ -17,6 +17,7 @@ from torch_kgcr.io.scores import read_scores
 from torch_kgcr.nn import Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.registry import learns_from_queries
 from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.storage import holds
 from torch_kgcr.symbolic import hardness, sample_queries
@@ -87,7 +88,7 @@ def evaluate(
         name, method = Path(scores).stem, read_scores(Path(scores))
     else:
         name = "scores"
-    report = common.new_report(kg, record=record_of(loaded))
+    report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
     with common.reporting(out, report), common.remembering(loaded):
         chosen = common.published(kg, queries, types, split)
         if chosen is None and not callable(method):
@@ -120,7 +121,7 @@ def evaluate_links(
         A summary of the ``val`` and ``test`` metrics, those ``without_mirrors``, and the rows of the ``relations``.
     """
     clock, (loaded, kg), split = Clock(), common.model_of(model, common.graph_of(graph)), split_name(split)
-    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) and not loaded.learns else loaded
     held_out_links(loaded, kg, split)
     report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
     with common.reporting(out, report):
@@ -159,6 +160,8 @@ def run(
     """
     clock, kg, path = Clock(), common.graph_of(graph), None if out is None else Path(out, "model.safetensors")
     chosen, report = make_recipe(recipe, kg, **settings), common.new_report(kg)
+    if learns_from_queries(name := chosen.model.architecture):
+        raise InputError(f"kgcr run takes a link predictor; for {name}, use kgcr train and then kgcr compare")
     with common.reporting(out, report), model_file(path), ExitStack() as stack:
         if path is not None and not overwrite:
             _check_same_graph(path, kg)

@@ -8,11 +8,14 @@ from typing import Any
 from torch_kgcr import training
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics
-from torch_kgcr.graph import KnowledgeGraph
-from torch_kgcr.io import save_model
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
+from torch_kgcr.io import read_queries, save_model
+from torch_kgcr.io.queries import holds_queries
+from torch_kgcr.nn import Solver
 from torch_kgcr.storage import about, holds
 from torch_kgcr.training.measuring import keep, kept, measured
 from torch_kgcr.training.predictors import training_stages
+from torch_kgcr.training.solvers import solver_to_train
 from torch_kgcr.training.updating import as_trained
 from torch_kgcr.workflows.common import (
     Clock,
@@ -24,7 +27,9 @@ from torch_kgcr.workflows.common import (
     leads,
     loaded,
     log,
+    model_of,
     new_report,
+    published,
     writing,
 )
 
@@ -35,6 +40,7 @@ def train(
     recipe: str | training.Recipe = "default",
     *,
     start: Any = None,
+    queries: QuerySet | PathLike | None = None,
     all_links: bool = False,
     tune: bool = False,
     trials: int = 12,
@@ -42,7 +48,7 @@ def train(
     progress: bool = False,
     **settings: Any,
 ) -> Result:
-    """Trains a link predictor, fuses or calibrates it, saves it and measures it: ``kgcr train``.
+    """Trains a link predictor and fuses or calibrates it, or trains a solver. Saves and measures it: ``kgcr train``.
 
     Args:
         graph: The graph, or its source.
@@ -50,6 +56,8 @@ def train(
             the best model so far is saved as partial, and as ``out.partial`` if ``out`` holds a finished one.
         recipe: A recipe, as :func:`~torch_kgcr.training.make_recipe` takes it.
         start: A model to go on from, as in :func:`~torch_kgcr.train`, or its file or name, such as ``"ultra_4g"``.
+        queries: A solver's training queries, or their file or folder. By default those of the graph's own folder,
+            unless it has ``1p`` alone. Otherwise it draws its own.
         all_links: Whether the model, once it is measured, is trained on the held-out links too.
         tune: Whether to search the recipe's weights first, with :func:`~torch_kgcr.training.tune_recipe`.
         trials: The training runs of that search.
@@ -68,10 +76,13 @@ def train(
         recipe, settings = training.make_recipe(recipe, kg, **settings), {}
     else:
         kg = described_by(start := loaded(start, kg), kg)
+    if queries is not None or solver_to_train(recipe, start, settings):
+        kg = kg if isinstance(queries, QuerySet) or start is None else model_of(start, kg)[1]
+        queries = _training_queries(kg, queries)
     with model_file(path):
         if tune:
             recipe = training.tune_recipe(kg, recipe, trials, seed=seed, progress=progress and leads())
-        with trained(kg, recipe, seed, path, progress, start, all_links, settings) as model:
+        with trained(kg, recipe, seed, path, progress, start, all_links, settings, queries) as model:
             record = model.record
         if not record.all_links:
             keep(record, measured(model, kg := as_trained(record, kg), progress))
@@ -81,7 +92,21 @@ def train(
     summary = (
         link_summary(metrics) | {"recipe": record.recipe.settings()} | ({"all_links": True} if record.all_links else {})
     )
+    if isinstance(model, Solver):
+        summary["val_query_mrr"] = max(row["val_mrr"] for row in record.history)
     return clock.result(summary, new_report(kg, record=record, link_metrics=metrics), model)
+
+
+def _training_queries(kg: KnowledgeGraph, given: QuerySet | PathLike | None) -> QuerySet | None:
+    """The given queries or the folder's own. One hop alone would leave a solver's other operators untrained."""
+    if given is not None:
+        return published(kg, given, None, "train")
+    source = kg.source
+    if source and holds_queries(source, "train") and (queries := read_queries(source, kg, "train")).types != ["1p"]:
+        log.info("Training on the %s queries in %s.", f"{len(queries):,}", source.name)
+        return queries
+    log.info("Training on queries that are drawn from the training links.")
+    return None
 
 
 @contextmanager
@@ -111,10 +136,11 @@ def trained(
     start: Any = None,
     all_links: bool = False,
     settings: dict[str, Any] | None = None,
+    queries: Any = None,
 ) -> Iterator[Any]:
     """Yields a trained and calibrated model, and saves it as the block leaves it. If that fails, as partial."""
     checkpoint, aside = (path and path.with_name(path.name + end) for end in (".checkpoint", ".partial"))
-    stages = training_stages(kg, recipe, None, start, all_links, seed, checkpoint, progress, settings or {})
+    stages = training_stages(kg, recipe, None, start, all_links, seed, checkpoint, progress, settings or {}, queries)
     model, whole = next(stages), False
     try:
         if model.record.interrupted:

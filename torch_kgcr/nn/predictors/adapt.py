@@ -62,12 +62,12 @@ def as_scorer(model: Predictor, observed: Data | None = None) -> Scorer:
         torch.Size([1, 5])
     """
     scorer = model = unwrapped(model)
-    if hasattr(model, "score_batch"):
+    if hasattr(model, "score_batch") and not model.learns:  # type: ignore[union-attr]
         raise InputError(f"{type(model).__name__} is a solver, and a link predictor is needed; pass solver.model")
     graph = None
     if hasattr(model, "bind") and observed is not None:
         num_nodes, num_relations = sizes_of(observed)
-        graph = to_data(triples_of(observed), num_nodes, max(num_relations, getattr(model, "num_relations", 0)))
+        graph = to_data(triples_of(observed), num_nodes, max(num_relations, sizes_known(model)[1] or 0))
         scorer = model.bind(graph)
     if isinstance(scorer, Scorer) and (scorer is model or hasattr(scorer, "observed")):
         return scorer
@@ -90,7 +90,11 @@ def as_scorer(model: Predictor, observed: Data | None = None) -> Scorer:
 def sizes_known(model: Predictor) -> tuple[int | None, int | None]:
     """The numbers of entities and relations that a model is made for. One that reads the graph may have neither."""
     sized = model if hasattr(unwrapped(model), "bind") else as_scorer(model)
-    return getattr(sized, "num_nodes", None), getattr(sized, "num_relations", None)
+    free = getattr(sized, "inductive", None) if hasattr(sized, "score_batch") else None  # Those are its last graph's.
+    return (
+        None if free else getattr(sized, "num_nodes", None),
+        None if free == "all" else getattr(sized, "num_relations", None),
+    )
 
 
 def check_sizes(model: Predictor, num_nodes: int, num_relations: int | None) -> None:

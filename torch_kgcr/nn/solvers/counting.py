@@ -17,6 +17,8 @@ from torch_kgcr.query import walk
 class _Counting(Solver):
     """A solver with its observed links sorted by relation."""
 
+    learns = False
+
     def __init__(self, num_nodes: int, num_relations: int, observed: Data | None = None) -> None:
         super().__init__(num_nodes, num_relations, observed)
         self.links = RelationIndex(self.observed)

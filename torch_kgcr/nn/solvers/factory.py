@@ -10,7 +10,7 @@ from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.record import record_of
-from torch_kgcr.nn.registry import build, class_named, name_of, settings_of
+from torch_kgcr.nn.registry import build, name_of, settings_of, solver_named
 from torch_kgcr.nn.solvers.protocol import Solver
 
 
@@ -27,7 +27,13 @@ def default_solver(model: Predictor) -> str:
 
 def new_solver(name: str, model: Predictor, observed: Data, **settings: Any) -> Solver:
     """A solver with these settings, and its class's defaults for the rest."""
-    return _built(class_named(name, solver=True), model, observed, settings)
+    kind = solver_named(name)
+    solver = _built(kind, model, observed, settings)
+    if "model" not in inspect.signature(kind).parameters and any(True for _ in solver.parameters()):
+        raise InputError(
+            f"{name} takes no link predictor: train it with --architecture {name}, and pass that as --model"
+        )
+    return solver
 
 
 def _built(kind: type[Solver], model: Predictor | None, observed: Data, settings: dict[str, Any]) -> Solver:

@@ -1,21 +1,28 @@
 """What every solver is: a module from queries to scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
+from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex, to_data
-from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.graph.sparse import expand, pieces
+from torch_kgcr.memory import fitting
 from torch_kgcr.nn.binding import sharing_parameters
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.record import Record
+from torch_kgcr.query import parse_shape
+
+_FULL = 2**32
 
 
 class Link(NamedTuple):
@@ -53,6 +60,8 @@ class Solver(Module, ABC):
         observed: Those links, as a :class:`~torch_kgcr.TripleIndex`.
         is_bound: Whether it was given any.
         record: What it was trained on, if it was.
+        inductive: As for a :class:`ReadsGraph`: whether :meth:`bind` takes other entities, or any graph.
+        learns: Whether it is trained on queries. A search over a predictor's scores is not.
         grid: The values that :func:`~torch_kgcr.training.tune_solver` tries for each setting.
 
     Example:
@@ -67,6 +76,8 @@ class Solver(Module, ABC):
     """
 
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    inductive: ClassVar[str | None] = None
+    learns: ClassVar[bool] = True
     record: Record | None = None
     observed: TripleIndex
 
@@ -77,6 +88,9 @@ class Solver(Module, ABC):
         self.observed = self._indexed(to_data(none, num_nodes, num_relations) if observed is None else observed)
 
     def _indexed(self, observed: Data) -> TripleIndex:
+        if self.inductive:
+            self.num_nodes, relations = sizes_of(observed)
+            self.num_relations = relations if self.inductive == "all" else self.num_relations
         if observed.num_nodes != self.num_nodes or getattr(observed, "num_relations", None) not in (
             None,
             self.num_relations,
@@ -95,7 +109,8 @@ class Solver(Module, ABC):
         Returns:
             A solver with the same settings, which shares all that this one has fitted.
         """
-        solver, index = sharing_parameters(self), self._indexed(observed)
+        solver = sharing_parameters(self)
+        index = solver._indexed(observed)
         solver.observed, solver.is_bound = index.to(device_of(self, index.device)), True
         return solver
 
@@ -110,6 +125,10 @@ class Solver(Module, ABC):
             ``[B, num_nodes]`` scores. Higher is better, and a query's scores do not depend on the others.
         """
 
+    def score_batches(self, batches: Sequence[QueryBatch]) -> list[Tensor]:
+        """Returns :meth:`score_batch` of each of some ``batches``. Ours run their hops in step, to share work."""
+        return [self.score_batch(batch) for batch in batches]
+
     def forward(self, queries: Queries) -> Tensor:
         """Scores every entity as an answer of each query.
 
@@ -121,15 +140,16 @@ class Solver(Module, ABC):
         """
         queries, scores = self._checked(queries), None
         with self.caching():
-            for batch in queries.batches:
-                # Queries with the same relations need much of the same work, so they go through together.
-                batch = batch[similar_together(batch)]
-                for rows in chunks(len(batch), self.queries_at_once(batch)):
-                    values = self.score_batch(batch[rows])
+            for group in self.groups(queries):
+                for batch, values in zip(group, self.score_batches(group), strict=True):
                     if scores is None:
                         scores = values.new_empty(len(queries), self.num_nodes)
-                    scores.index_copy_(0, batch.position[rows], values)
+                    scores.index_copy_(0, batch.position, values)
         return torch.empty(0, self.num_nodes, device=self.observed.device) if scores is None else scores
+
+    def groups(self, queries: QuerySet) -> Iterator[list[QueryBatch]]:
+        """Yields ``queries`` in groups of batches that fit the memory budget together."""
+        return similar_groups(queries.batches, self.queries_at_once)
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         """Returns how many queries of the shape of ``batch`` fit the memory budget together."""
@@ -143,6 +163,29 @@ class Solver(Module, ABC):
     def logits(self, scores: Tensor) -> Tensor:
         """Returns ``[B, num_nodes]`` ``scores`` on the scale that a softmax takes, for training."""
         return scores
+
+    def loss(self, queries: QuerySet) -> Tensor:
+        """What training minimises. By default, the mean cross-entropy of a query's answers among all entities.
+
+        Args:
+            queries: ``B`` training queries. Each has some answers, and all are in ``queries.hard``, sorted.
+
+        Returns:
+            The ``[B]`` loss of each.
+        """
+        assert queries.hard is not None
+        row, answer = queries.hard
+        losses = -self.logits(self(QuerySet(queries.batches))).log_softmax(1)[row, answer]
+        return scatter(losses, row, dim_size=len(queries), reduce="mean")
+
+    def query_weights(self, num_answers: Tensor) -> Tensor:
+        """Returns the weights in a step's mean loss of ``[B]`` queries that have ``num_answers``. By default, 1."""
+        return torch.ones_like(num_answers, dtype=torch.float32)
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns the scores of the ``1p`` queries of ``head_index`` and ``rel_type``, as a link predictor does."""
+        batch = QueryBatch.directed(parse_shape("1p"), head_index[:, None], rel_type[:, None], self.num_relations)
+        return self(QuerySet([batch]))
 
     def explain(self, query: Queries, answers: Iterable[int] | Tensor) -> list[list[Link]]:
         """The reasons for some answers of one query.
@@ -160,9 +203,21 @@ class Solver(Module, ABC):
         return QuerySet.of(queries).to(self.observed.device).check(self.num_nodes, self.num_relations)
 
 
-def similar_together(batch: QueryBatch) -> Tensor:
-    """An order of the queries by their relations, the last hop first."""
-    order = torch.arange(len(batch), device=batch.position.device)
-    for column in (2 * batch.relations + batch.inverse).T:
+def similar_groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch], int]) -> Iterator[list[QueryBatch]]:
+    """Groups of queries of any shapes, in which ``at_once(batch)`` queries of that batch would fill one.
+
+    Queries with the same relations need much of the same work, so they go in order of those, the last hop first.
+    """
+    if not batches:
+        return
+    width = max(batch.relations.shape[1] for batch in batches)
+    hops = torch.cat([F.pad(2 * b.relations + b.inverse, (width - b.relations.shape[1], 0), value=-1) for b in batches])
+    order = torch.arange(len(hops), device=hops.device)
+    for column in hops.T:
         order = order[column[order].argsort(stable=True)]
-    return order
+    sizes = order.new_tensor(list(map(len, batches)))
+    owner, row = (ids[order] for ids in expand(torch.zeros_like(sizes), sizes))
+    cost = order.new_tensor([max(1, _FULL // at_once(batch)) for batch in batches])[owner]
+    for part in pieces(cost, _FULL + 1):
+        rows = (row[part][owner[part] == i] for i in range(len(batches)))
+        yield [batch[own] for batch, own in zip(batches, rows, strict=True) if len(own)]

@@ -51,8 +51,7 @@ class Fusion(Module, Scorer):
         max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`, or 2 where an
             entity has links to a tenth of all.
         rerank_beams: Whether a solver runs the rules and the network on the rows of a beam, and not only on those of
-            anchors. That makes a row about ten times as slow, so by default it does only where the graph has at most
-            200,000 ``(head, relation)`` rows, which it can remember.
+            anchors. That makes a row about three times as slow, and gains more than a wider beam does.
 
     Attributes:
         model: The predictor.
@@ -72,14 +71,12 @@ class Fusion(Module, Scorer):
     trust: Tensor
     fitted_on: Tensor
 
-    def __init__(
-        self, model: Predictor, train: Data, max_length: int | None = None, rerank_beams: bool | None = None
-    ) -> None:
+    def __init__(self, model: Predictor, train: Data, max_length: int | None = None, rerank_beams: bool = True) -> None:
         super().__init__()
         nodes, relations = sizes_of(train, num_relations=getattr(train, "num_relations", sizes_known(model)[1]))
         check_sizes(model, nodes, relations)
         self.model: Any = unwrapped(model)
-        self.num_relations, self.max_length, self.rerank_beams = relations, max_length, rerank_beams
+        self.num_relations, self.max_length, self.rerank_beams = relations, max_length, rerank_beams is not False
         self.inductive = "but constants" if getattr(self.model, "inductive", None) else None
         self.num_nodes = None if self.inductive else nodes  # type: ignore[assignment]
         with device_of(model, train.edge_index.device):
@@ -191,12 +188,6 @@ class BoundFusion(BoundScorer):
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """See :meth:`Fusion.reasons`."""
         return self.evidence[0].reasons(head, relation, tail, top)
-
-    @property
-    def reranks_beams(self) -> bool:
-        """The fusion's ``rerank_beams``, as it applies to this graph."""
-        chosen = self.model.rerank_beams
-        return 2 * self.num_nodes * self.num_relations <= 200_000 if chosen is None else chosen
 
     def shortlisted(self, head: Tensor, rel: Tensor, scores: Tensor | None = None) -> tuple[Shortlist, Tensor]:
         """The shortlist of some rows, and the calibration's ``[B, N]`` logits. It takes over the raw ``scores``."""

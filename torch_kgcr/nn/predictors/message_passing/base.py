@@ -76,6 +76,26 @@ class PathScorer(BoundScorer):
                 scores[rows] = self._logits(head_index[rows], rel_type[rows], wanted)
         return scores
 
+    def project(self, source: Tensor, rel_type: Tensor, every_layer: bool = False) -> Tensor:
+        """The logits of all entities after a hop from fuzzy sets.
+
+        Args:
+            source: ``[B, num_nodes]``: the factor on the query vector in each entity's boundary.
+            rel_type: ``[B]`` relations.
+            every_layer: Whether the readout takes the states of all layers.
+
+        Returns:
+            ``[B, num_nodes]`` logits.
+        """
+        scores, order = next(self.parameters()).new_empty(source.shape), rel_type.argsort(stable=True)
+        with torch.autocast(source.device.type, enabled=False):
+            for rows in (order[part] for part in chunks(len(order), self.rows_at_once)):
+                layers, weights, table, query, mlp = self.conditioned(rel_type[rows])
+                own = source[rows].to(query.dtype)
+                states = propagate(self.edges, layers, weights, table, own, query, every_layer=every_layer)
+                scores[rows] = read_out(mlp, *states, query)
+        return scores
+
     def _logits(self, head: Tensor, rel: Tensor, wanted: Tensor | None, edge_weight: Tensor | None = None) -> Tensor:
         layers, weights, table, query, mlp = self.conditioned(rel)
         source = query.new_zeros(len(head), self.num_nodes).scatter_(1, head[:, None], 1)

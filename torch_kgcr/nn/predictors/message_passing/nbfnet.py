@@ -57,10 +57,12 @@ class NBFNet(Module):
 
     def bind(self, observed: Data) -> PathScorer:
         """Returns the scorer that passes messages over the links ``observed``."""
-        return _Bound(self, indexed(self, observed))
+        return BoundNBFNet(self, indexed(self, observed))
 
 
-class _Bound(PathScorer):
+class BoundNBFNet(PathScorer):
+    """:class:`NBFNet` on one graph."""
+
     def conditioned(self, rel_type: Tensor) -> Conditioned:
         model, (relations, table) = self.model, rel_type.unique(return_inverse=True)
         if model.dependent:

@@ -46,6 +46,7 @@ def propagate(
     query: Tensor,
     wanted: Tensor | None = None,
     edge_weight: Tensor | None = None,
+    every_layer: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Runs the layers from the boundary ``source[b, v] * query[b]``.
 
@@ -61,6 +62,7 @@ def propagate(
         query: ``[B, d]``.
         wanted: ``[B, C]`` nodes. By default, all.
         edge_weight: A ``[layers, E]`` factor on each message.
+        every_layer: Whether to give the states of all layers, side by side, and not the last alone.
 
     Returns:
         The ``[S, d]`` distinct last states and, as ``[B, C]`` or ``[B, N]``, which of them each node has.
@@ -85,6 +87,7 @@ def propagate(
         messages = aggregate(edges, rows, (x, weights[i], query), targets, layers[i].pna, factor)
         return layers[i](x.index_select(0, rows.slot[targets]), messages, scale[targets[1]])
 
+    earlier = []
     for i, need in enumerate(reversed(needed)):
         reached = edges.spread(reached)
         background = source.new_zeros(tables, nodes).index_add_(0, table, (need & ~reached).to(source.dtype)) > 0
@@ -95,13 +98,18 @@ def propagate(
         slot = computed.flatten().cumsum(0, dtype=torch.int32).sub_(1).view_as(computed)
         slot[:size] = slot[:size].where(reached, slot[size:][table])
         rows = rows._replace(slot=slot)
-    return x, slot[:size] if wanted is None else slot[:size].gather(1, wanted)
+        earlier += [(x, slot)] * every_layer
+    slot = slot[:size] if wanted is None else slot[:size].gather(1, wanted)
+    if not every_layer:
+        return x, slot
+    parts = [states[own[:size] if wanted is None else own[:size].gather(1, wanted)] for states, own in earlier]
+    return torch.cat(parts, dim=2).flatten(0, 1), torch.arange(slot.numel(), device=x.device).view_as(slot)
 
 
 def read_out(mlp: Sequence[Any], x: Tensor, slot: Tensor, query: Tensor) -> Tensor:
     """The logits ``mlp([x[slot[b, c]], query[b]])``, in the shape of ``slot``."""
     first, _, last = mlp
-    of_state, of_query = first.weight.split(x.shape[1], dim=1)
+    of_state, of_query = first.weight.split([x.shape[1], query.shape[1]], dim=1)
     bias, flat = torch.addmm(first.bias, query, of_query.T), slot.flatten()
 
     def logits(part: slice) -> Tensor:

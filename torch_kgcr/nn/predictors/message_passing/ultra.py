@@ -49,7 +49,7 @@ class ULTRA(Module):
 
     def bind(self, observed: Data) -> PathScorer:
         """Returns the scorer that passes messages over the links ``observed``."""
-        return _Bound(self, indexed(self, observed))
+        return BoundULTRA(self, indexed(self, observed))
 
 
 def relation_graph(index: TripleIndex) -> Edges:
@@ -65,14 +65,18 @@ def relation_graph(index: TripleIndex) -> Edges:
     return Edges.of(receiver, kind, sender, size)
 
 
-class _Bound(PathScorer):
-    def __init__(self, model: ULTRA, observed: TripleIndex) -> None:
+class BoundULTRA(PathScorer):
+    """:class:`ULTRA` on one graph."""
+
+    def __init__(self, model: ULTRA, observed: TripleIndex, by_forward_relation: bool = True) -> None:
         super().__init__(model, observed)
-        self.relation_edges = relation_graph(observed)
+        self.relation_edges, self.by_forward_relation = relation_graph(observed), by_forward_relation
 
     def conditioned(self, rel_type: Tensor) -> Conditioned:
-        # A question about a head has the inverse relation's query vector, in the forward relation's network.
-        relations, table = (rel_type % self.num_relations).unique(return_inverse=True)
+        # In link prediction, an inverse relation has its query vector in the forward relation's network.
+        relations, table = (rel_type % self.num_relations if self.by_forward_relation else rel_type).unique(
+            return_inverse=True
+        )
         states, network = self.relation_states(relations), self.model.entity_model
         # The authors' heads receive from their tails, so a message along a link has its inverse's weights.
         turned = states.roll(self.num_relations, dims=1)

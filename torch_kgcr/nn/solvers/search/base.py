@@ -1,7 +1,7 @@
 """Beam search with fuzzy logic over the scores of a link predictor."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -22,8 +22,7 @@ from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.nn.solvers.search.explanation import Account, accounts
-from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop
-from torch_kgcr.query import walk
+from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop, values_in_step
 
 BEAMS = (8, 32, 128)
 
@@ -45,6 +44,7 @@ class BeamSearch(Solver):
         domains: If it is set, the entities' types rule out links. :func:`~torch_kgcr.ask` sets it.
     """
 
+    learns = False
     domains: Domains | None = None
     sums_groundings = False  # Whether an answer's score has more in it than its best grounding.
     buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
@@ -61,7 +61,7 @@ class BeamSearch(Solver):
         check_sizes(model, nodes, relations)
         super().__init__(nodes, relations, observed)
         self.model, self.t_norm, self.rows_scored = model, t_norm, 0
-        self.always_reranks, self.at_anchors = False, True
+        self.at_anchors = True
         self.observed.to(device_of(model, self.observed.device))
         self._highest = torch.zeros((), device="cpu")
         self._cached: list[Scorer] = []  # In a list, it is no child of this module.
@@ -88,16 +88,27 @@ class BeamSearch(Solver):
         solver._cached = []
         return solver
 
+    def __init_subclass__(cls) -> None:
+        if "score_batch" in vars(cls):  # Running in step would pass it by.
+            cls.score_batches = vars(cls).get("score_batches", Solver.score_batches)  # type: ignore[method-assign]
+
     def score_batch(self, batch: QueryBatch) -> Tensor:
+        return BeamSearch.score_batches(self, [batch])[0]
+
+    def score_batches(self, batches: Sequence[QueryBatch]) -> list[Tensor]:
         self._highest = torch.zeros((), device=self.observed.device)
-        algebra = FuzzyAlgebra(self, batch)
-        values, self.at_anchors = algebra.dense(walk(batch.shape, algebra)), True
+        values, self.at_anchors = values_in_step(self, batches), True
         if self._highest.isnan():
             raise InputError("the model gave a NaN score; its training may have diverged")
         return values
 
+    def kind_of(self, hop: Hop) -> Hashable:
+        """Returns what :meth:`project` reads of a ``hop`` beyond its relations. Hops of one kind are made as one."""
+        return hop.query_type, hop.column
+
     def queries_at_once(self, batch: QueryBatch) -> int:
-        return fitting(4 * self.num_nodes * (self.buffers_per_hop + len(batch.anchors.T).bit_length()))
+        leaves = sum(not node.children for node in batch.shape.nodes())
+        return fitting(4 * self.num_nodes * (self.buffers_per_hop + 1) * leaves)
 
     def logits(self, scores: Tensor) -> Tensor:
         return (scores + 1e-20).log()
@@ -143,7 +154,7 @@ class BeamSearch(Solver):
     @property
     def reranks(self) -> bool:
         """Whether a fusion reranks the rows of the hop at hand."""
-        return self.always_reranks or self.at_anchors or getattr(self.scorer, "reranks_beams", True)
+        return self.at_anchors or getattr(unwrapped(self.model), "rerank_beams", True)
 
     @property
     def tile_height(self) -> int:

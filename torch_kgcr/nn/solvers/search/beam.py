@@ -20,6 +20,13 @@ class Beam(NamedTuple):
     value: Tensor
 
     @classmethod
+    def of_anchors(cls, entity: Tensor) -> Beam:
+        """One certain entity for each query."""
+        return cls(
+            torch.arange(len(entity), device=entity.device), entity, torch.ones_like(entity, dtype=torch.float32)
+        )
+
+    @classmethod
     def where(cls, mask: Tensor, values: Tensor) -> Beam:
         """The pairs of ``[B, N]`` values under a mask, by query and then by entity."""
         query, entity = mask.nonzero().T

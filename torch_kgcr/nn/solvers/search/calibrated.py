@@ -1,7 +1,7 @@
 """The calibrated solver."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Self
 
 import torch
@@ -73,17 +73,20 @@ class CalibratedCQD(BeamSearch):
             With neither, call :meth:`fit`.
         adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
             on validation queries. They are in the ``state_dict``, as the calibration is.
+        both_ends: Whether the best links of a row have the mean of their log-odds from the head and from the tail.
+            Those are 64 links of an anchor's row, and fewer of a beam's on a graph of over 2,048 entities. Each takes
+            a row of its own, and that needs ``no_grad``.
 
     Attributes:
-        odds: If it is set to a model's ``record.odds``, as :func:`~torch_kgcr.ask` does, the best links of a row are
-            scored from both ends, and have the probabilities of :func:`~torch_kgcr.predict`. That needs ``no_grad``.
+        odds: If it is set to a model's ``record.odds``, as :func:`~torch_kgcr.ask` does, links are scored from both
+            ends, and have the probabilities of :func:`~torch_kgcr.predict`.
         missing: The share of its true links that the graph then is supposed to lack.
     """
 
     odds: Odds | None = None
     missing = MISSING
     sums_groundings = True
-    grid = {"observed_weight": (0.05, 0.2, 0.8), "t_norm": tuple(T_NORMS), "beam": BEAMS}
+    grid = {"observed_weight": (0.05, 0.2, 1.0), "t_norm": tuple(T_NORMS), "beam": BEAMS}
 
     def __init__(
         self,
@@ -95,13 +98,14 @@ class CalibratedCQD(BeamSearch):
         calibration: Calibration | None = None,
         adapters: Mapping[str, Tensor | Sequence[Sequence[float]]] | None = None,
         *,
+        both_ends: bool = False,
         num_relations: int | None = None,
     ) -> None:
         super().__init__(model, observed, t_norm, num_relations)
         require_positive(beam=beam)
         if not 0 < observed_weight <= 1:
             raise InputError(f"observed_weight must be above 0 and at most 1, got {observed_weight}")
-        self.beam, self.observed_weight = beam, observed_weight
+        self.beam, self.observed_weight, self.both_ends = beam, observed_weight, both_ends
         self.statistics = GraphStatistics(self.observed)
         if calibration is None and not isinstance(model, Fusion):
             with self.observed.device:
@@ -160,7 +164,7 @@ class CalibratedCQD(BeamSearch):
             ``[B, num_nodes]``: the chance that each link is a missing one. It is 0 for observed links.
         """
         logits = self._logits(head_index, rel_type)
-        if self.odds is None:
+        if self.odds is None and not self.both_ends:
             return logits.sigmoid_()
         width = _FROM_BOTH_ENDS if self.at_anchors else max(2, 2**17 // self.num_nodes)  # Each takes a row.
         index, (best, tail) = self.observed, logits.topk(min(_FROM_BOTH_ENDS, width, self.num_nodes))
@@ -168,7 +172,8 @@ class CalibratedCQD(BeamSearch):
         for part in chunks(len(keys), self.tile_height):
             own, back = (row >= part.start) & (row < part.stop), self._logits(*index.split_key(keys[part]))
             best[own] = (best[own] + back[row[own] - part.start, head_index[:, None].expand_as(row)[own]]) / 2
-        return self.odds(logits.scatter_(1, tail, best), self.missing)
+        logits.scatter_(1, tail, best)
+        return logits.sigmoid_() if self.odds is None else self.odds(logits, self.missing)
 
     def _logits(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         if self.calibration is None:
@@ -176,6 +181,9 @@ class CalibratedCQD(BeamSearch):
             return self.scorer.logits(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
         features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
         return self.calibration.logits(features, head_index, rel_type)
+
+    def kind_of(self, hop: Hop) -> Hashable:
+        return super().kind_of(hop) if hop.query_type in self.adapters else hop.negated
 
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam)

@@ -56,6 +56,9 @@ class CQD(BeamSearch):
             raise unknown("normalization", normalization, NORMALIZATIONS)
         self.beam, self.normalization = beam, normalization
 
+    def kind_of(self, hop: Hop) -> None:
+        return None
+
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam)
 

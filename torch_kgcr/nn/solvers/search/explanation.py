@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_kgcr.graph.sparse import find
 from torch_kgcr.nn.solvers.protocol import Link
 from torch_kgcr.nn.solvers.search.beam import Beam
-from torch_kgcr.nn.solvers.search.fuzzy import FuzzyAlgebra
+from torch_kgcr.nn.solvers.search.fuzzy import FuzzyAlgebra, admitted
 from torch_kgcr.query import Negation, Projection, Query, Union, walk
 
 
@@ -88,7 +88,7 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
 
 def _source(algebra: FuzzyAlgebra, node: Projection) -> tuple[Tensor | Beam, Tensor, Beam]:
     """What a hop starts from: as the walk gives it, as ``[1, N]`` values, and as the beam whose rows are scored."""
-    source = algebra.admitted(walk(node.source, algebra), int(node.relation))
+    source = admitted(algebra.solver, walk(node.source, algebra), algebra.hop(int(node.relation)))
     values = algebra.dense(source)
     return source, values, source if isinstance(source, Beam) else algebra.solver.select(values)
 

@@ -1,7 +1,8 @@
 """Query nodes as fuzzy sets."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.query.shapes import positive_hops
+from torch_kgcr.query.walk import Step, walk_in_step
 
 T_NORMS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"product": torch.mul, "min": torch.minimum}
 UNDER_ONE = 1 - 2**-24
@@ -35,6 +37,7 @@ class Search(Protocol):
     domains: Domains | None
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor: ...
+    def kind_of(self, hop: Hop) -> Hashable: ...
     def negate(self, values: Tensor) -> Tensor: ...
     def select(self, values: Tensor) -> Beam: ...
     def followed(self, values: Tensor, beam: Beam) -> Tensor: ...
@@ -64,30 +67,13 @@ class FuzzyAlgebra:
         )
 
     def anchor(self, column: int) -> Tensor | Beam:
-        entity = self.batch.anchors[:, column]
-        return Beam(
-            torch.arange(len(entity), device=entity.device), entity, torch.ones(len(entity), device=entity.device)
-        )
+        return Beam.of_anchors(self.batch.anchors[:, column])
 
     def everything(self) -> Tensor | Beam:
         return torch.ones(len(self.batch), self.solver.num_nodes, device=self.rel_type.device)
 
     def project(self, source: Tensor | Beam, column: int) -> Tensor | Beam:
-        self.solver.at_anchors = isinstance(source, Beam)
-        values, domains = self.solver.project(self.admitted(source, column), self.hop(column)), self.solver.domains
-        if domains is None:
-            return values
-        rel_type = self.rel_type[:, column]
-        return values * (
-            domains.allow(source.entity, rel_type) if isinstance(source, Beam) else domains.tails(rel_type)
-        )
-
-    def admitted(self, source: Tensor | Beam, column: int) -> Tensor | Beam:
-        """A variable's values, less the entities whose types rule out the hop in a column."""
-        domains = self.solver.domains
-        return (
-            source if domains is None or isinstance(source, Beam) else source * domains.heads(self.rel_type[:, column])
-        )
+        return after_hop(self.solver, source, self.hop(column))
 
     def intersect(self, left: Tensor | Beam, right: Tensor | Beam) -> Tensor | Beam:
         return self.t_norm(self.dense(left), self.dense(right))
@@ -102,3 +88,46 @@ class FuzzyAlgebra:
 
     def subtract(self, kept: Tensor | Beam, negated: Tensor | Beam) -> Tensor | Beam:
         return self.t_norm(self.dense(kept), self.solver.negate(self.dense(negated)))
+
+
+def admitted(solver: Search, source: Tensor | Beam, hop: Hop) -> Tensor | Beam:
+    """A variable's values, less the entities whose types rule out a hop."""
+    domains = solver.domains
+    return source if domains is None or isinstance(source, Beam) else source * domains.heads(hop.rel_type)
+
+
+def after_hop(solver: Search, source: Tensor | Beam, hop: Hop) -> Tensor:
+    """``[B, N]``: the solver's values after a hop, as far as the entities' types allow them."""
+    solver.at_anchors = isinstance(source, Beam)
+    values, domains = solver.project(admitted(solver, source, hop), hop), solver.domains
+    if domains is None:
+        return values
+    return values * (
+        domains.allow(source.entity, hop.rel_type) if isinstance(source, Beam) else domains.tails(hop.rel_type)
+    )
+
+
+def values_in_step(solver: Search, batches: Sequence[QueryBatch]) -> list[Tensor]:
+    """The ``[B, N]`` values of each batch. Hops of any types that are due together are one hop, and share rows."""
+    algebras = [FuzzyAlgebra(solver, batch) for batch in batches]
+
+    def project(steps: list[Step[Any]]) -> list[Any]:
+        hops, alike, made = (
+            [algebras[step.tree].hop(step.column) for step in steps],
+            defaultdict(list),
+            dict[int, Tensor](),
+        )
+        for i, step in enumerate(steps):
+            alike[isinstance(step.source, Beam), solver.kind_of(hops[i])].append(i)
+        for (anchors, _), members in alike.items():
+            sources, rel_type = [steps[i].source for i in members], [hops[i].rel_type for i in members]
+            if anchors:
+                source: Any = Beam.of_anchors(torch.cat([beam.entity for beam in sources]))
+            else:
+                source = torch.cat(sources) if len(sources) > 1 else sources[0]
+            values = after_hop(solver, source, hops[members[0]]._replace(rel_type=torch.cat(rel_type)))
+            made |= dict(zip(members, values.split(list(map(len, rel_type))), strict=True))
+        return [made[i] for i in range(len(steps))]
+
+    roots = walk_in_step([batch.shape for batch in batches], algebras, project)
+    return [algebra.dense(root) for algebra, root in zip(algebras, roots, strict=True)]

@@ -67,6 +67,9 @@ class QTO(BeamSearch):
     def negate(self, values: Tensor) -> Tensor:
         return 1 - (self.negation_scale * values).clamp(max=1)
 
+    def kind_of(self, hop: Hop) -> None:
+        return None
+
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam or self.num_nodes)
 

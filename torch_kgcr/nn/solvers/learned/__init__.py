@@ -1,0 +1,1 @@
+"""Solvers that are trained on queries."""
