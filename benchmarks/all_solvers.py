@@ -3,6 +3,7 @@
 It takes the models that fusion.py and learned.py leave in benchmarks/out, and trains one for WN18RR-QA.
 """
 
+import time
 from functools import cache
 
 import pandas as pd
@@ -161,13 +162,18 @@ def speed():
     with torch.no_grad():
         fusion.score_tails(*kg.train.edge_index.new_zeros(2, 1))  # It loads the compiled loops.
         for name, solver in solvers.items():
-            scores, seconds = timed(lambda solver=solver: solver(queries))
+            scores, seconds = timed(lambda solver=solver: solver(queries), clock=time.process_time)
             results[name] = kgcr.evaluate_queries(scores, queries, kg)
             rows.append({"solver": name, "seconds": seconds, "rows": solver.rows_scored})
         mixed, apart = some(queries_of("fb15k-237", kg, "classic"), 300), []
         for parts in ([mixed], [mixed.select([kind]) for kind in mixed.types]):
             solver = CalibratedCQD(fusion.model, observed, 8)
-            apart.append((timed(lambda s=solver, p=parts: [len(s(part)) for part in p])[1], solver.rows_scored))
+            apart.append(
+                (
+                    timed(lambda s=solver, p=parts: [len(s(part)) for part in p], clock=time.process_time)[1],
+                    solver.rows_scored,
+                )
+            )
     comparison = Comparison(results)
     for row in rows:
         lead = comparison.difference(row["solver"], "complex/qto, beam None")

@@ -69,15 +69,15 @@ def epoch_seconds(kg, recipe):
     return timed(partial(trainer(kg, recipe).epoch, recipe.warmup))[1]
 
 
-def timed(function, repeats=1):
+def timed(function, repeats=1, clock=time.perf_counter):
     """The last result of a function, and its best time in seconds."""
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = function()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return result, min(seconds)
 
 

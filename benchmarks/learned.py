@@ -40,4 +40,22 @@ def run(name):
     }
 
 
-show("Training", [{"solver": name} | remembered(f"learned-{name}", lambda n=name: run(n)) for name in args.solvers])
+def topped_up(name):
+    """The first run's steps are an estimate. It goes on at its last rate for any time that is left, if that gains."""
+    first, path = remembered(f"learned-{name}", lambda: run(name)), OUT / f"{args.graph}-{name}.safetensors"
+    steps = int((args.minutes / first["minutes"] - 1) * first["steps"] / 2)
+    if steps < first["steps"] / 100:
+        return first
+    begun, solver = time.process_time(), kgcr.load_model(path, args.device)
+    recipe = solver.record.recipe
+    recipe = recipe.changed(epochs=2, max_steps=steps, milestones=(), lr=recipe.lr * recipe.decay**2)
+    further = kgcr.train(kg, recipe, start=solver, seed=1)
+    val = kgcr.sample_queries(kg, sampling="classic", split="val", num_queries=recipe.val_queries)
+    if (mrr := kgcr.evaluate_queries(further, val, kg).mean("all")) > first["val MRR"]:
+        kgcr.save_model(further, path)
+    spent = {"steps": first["steps"] + 2 * steps, "minutes": first["minutes"] + (time.process_time() - begun) / 60}
+    return first | spent | {"val MRR": max(mrr, first["val MRR"])}
+
+
+rows = [{"solver": name} | remembered(f"learned-{name}-whole", lambda n=name: topped_up(n)) for name in args.solvers]
+show("Training", rows)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.memory import memory_budget, set_memory_budget
-from torch_kgcr.query import AnyEntity, Entity, Query, parse_query, to_sparql
+from torch_kgcr.query import AnyEntity, Entity, Query, QueryGraph, Variable, parse_query, to_sparql
 
 if TYPE_CHECKING:
     from torch_kgcr.evaluation import evaluate_links, evaluate_queries
@@ -24,8 +24,10 @@ __all__ = [
     "InputError",
     "KnowledgeGraph",
     "Query",
+    "QueryGraph",
     "QuerySet",
     "TripleIndex",
+    "Variable",
     "Vocabulary",
     "answers",
     "as_scorer",

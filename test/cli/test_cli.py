@@ -123,7 +123,7 @@ def test_ask_and_explain(cli, model_file, model, umls):
         (["evaluate", "umls", "--model", "MODEL", "--tune", "--split", "val"], "cannot report on them"),
         (["train", "umls", "--out", "MODEL", "--optimizer", "adamm"], "did you mean 'adam'"),
         (["info", "umls", "--encoding", "latin-99"], "unknown --encoding"),
-        (["ask", "umls", "SELECT ?x { ?x :causes ?x }"], "a cycle"),
+        (["ask", "umls", "SELECT ?x { ?x :causes+ ?x }"], "not supported"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, message, cli, model_file):

@@ -56,8 +56,12 @@ def _shown(answers: Answers, titled: bool) -> Iterator[str | tuple[str, pd.DataF
     yield from [answers.question] * titled + list(answers.notes)
     for known, kind in ((True, "known"), (False, "predicted")):
         chosen = [answer for answer in answers if answer.known == known]
-        rows = [(a.labels.get(a.entity, a.entity), f"{a.score:.2g}", "\n".join(a.reasons())) for a in chosen]
-        table = pd.DataFrame(rows, columns=["answer", "score", "because"]).drop(columns=["score"] * known)
+        rows = [
+            (*(a.labels.get(name, name) for name in a.entities), f"{a.score:.2g}", "\n".join(a.reasons()))
+            for a in chosen
+        ]
+        columns = [f"?{variable}" for variable in answers.variables] or ["answer"]
+        table = pd.DataFrame(rows, columns=[*columns, "score", "because"]).drop(columns=["score"] * known)
         if rows:
             yield f"{kind.capitalize()} answers", table
         elif known:

@@ -53,5 +53,6 @@ def compare(
         shown += [
             (title if i == 0 else "", table.iloc[:, i : i + 6].reset_index()) for i in range(0, table.shape[1], 6)
         ]
+    shown += [("Answers of several variables", report.tuple_table())] if "tuples" in tables else []
     leads = leads[leads["solver"] == (best := leads["solver"][0])].drop(columns="solver")
     job.finish(result.summary, *shown, (f"The lead of {best}, with 95% intervals", leads), *report.findings())

@@ -48,6 +48,7 @@ def evaluate(job: Job, links: bool, **arguments: Any) -> None:
     job.finish(
         result.summary,
         (name, results.to_frame().drop(columns=["mr", "hits@3", "matched_mrr_low", "matched_mrr_high"])),
+        ("Answers of several variables", tuples) if len(tuples := result.report.tuple_table()) else "",
         results.on_mirrors(),
         *result.report.caveats,
     )

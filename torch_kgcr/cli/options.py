@@ -113,7 +113,10 @@ model = click.option(
 )
 seed = click.option("--seed", type=SEED, default=0, metavar="N", help="The random seed for all but the split.")
 types = click.option(
-    "--types", callback=comma_list, metavar="2p,3i,…", help="Query types, by name or spelt as in 'a>&b>'."
+    "--types",
+    callback=comma_list,
+    metavar="2p,3i,…",
+    help="Query types, by name spelt as in 'a>&b>' or 'xy:ax&xy', or fit for its ten.",
 )
 table = together(
     click.option("--out", type=PATH, metavar="FILE", help="Write a table: .csv, .tsv, .xlsx or .parquet."),
@@ -128,12 +131,14 @@ missing = click.option(
 report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML report, tables and plots to this folder.")
 _beam = click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps.")
 solver = together(
-    click.option("--solver", metavar="NAME", help="cqd, cqd-hybrid, qto or calibrated. By default the model's best."),
+    click.option(
+        "--solver", metavar="NAME", help="cqd, cqd-hybrid, qto, fit or calibrated. By default the model's best."
+    ),
     _beam,
 )
 solvers = together(
     click.option(
-        "--solvers", callback=comma_list, metavar="cqd,qto,…", help="By default all; qto up to 2,000 entities."
+        "--solvers", callback=comma_list, metavar="cqd,qto,…", help="By default all; qto and fit up to 2,000 entities."
     ),
     _beam,
 )

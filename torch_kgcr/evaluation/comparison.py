@@ -44,9 +44,7 @@ class Comparison:
 
     def __init__(self, results: Mapping[str, QueryResults], over: str | None = None, seed: int = 0) -> None:
         audits = [found.audit for found in results.values()]
-        if not audits or not all(
-            torch.equal(a.query, audits[0].query) and torch.equal(a.answer, audits[0].answer) for a in audits
-        ):
+        if not audits or not all(torch.equal(audit.tuples, audits[0].tuples) for audit in audits):
             raise InputError("a comparison needs the results of one or more solvers on the same queries")
         self.results, self._estimates = dict(results), {}
         for name, found in results.items():

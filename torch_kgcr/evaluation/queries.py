@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -15,11 +16,12 @@ from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.ranks import filtered_ranks
 from torch_kgcr.evaluation.results import MRRS, QueryResults
+from torch_kgcr.evaluation.tuples import tuple_ranks
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.edges import to_data, triples_of
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import find
+from torch_kgcr.graph.query_set import joined_pairs, pairs_of
+from torch_kgcr.graph.sparse import columns_in, distinct_columns
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import BeamSearch, Solver
 from torch_kgcr.nn.binding import check_no_leak, check_not_fitted
@@ -30,6 +32,7 @@ from torch_kgcr.storage import digest, read_tensors, write_tensors
 from torch_kgcr.symbolic.audit import Audit, audit_on
 from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.gaps import gaps
+from torch_kgcr.symbolic.join import Join
 
 Scores = Callable[[QuerySet], Any] | Tensor | np.ndarray
 CHECKPOINT_SECONDS = 20.0
@@ -50,6 +53,7 @@ def evaluate_queries(
     Args:
         solver: A solver; any callable from a :class:`~torch_kgcr.QuerySet` to ``[B, num_nodes]`` scores, which is
             called on chunks without their answers; or scores made elsewhere, with one row for each of ``queries``.
+            With ``k`` answer variables, scores are ``[B, k, num_nodes]``.
             If it has a ``bind`` method and no links yet, it is bound to the observed ones.
         queries: The queries. If the set lists hard answers, those of them that are hard on this graph are ranked.
             The answers that ranking skips always come from the graph.
@@ -98,15 +102,20 @@ def evaluate_queries(
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")
     ranks = ranker.ranks(solver, None if checkpoint is None else Path(checkpoint), progress)
     mirrored = _given_away(ranker.audit, kg, split)
-    return QueryResults(ranker.audit, ranks[:, 0], seed, mirrored, len(audit) - len(ranks), ranks[:, 1])
+    return QueryResults(ranker.audit, ranks[:, 0], seed, mirrored, len(audit) - len(ranks), ranks[:, 1], ranks[:, 2:])
 
 
 def check_scores(solver: Scores, queries: QuerySet, kg: KnowledgeGraph, name: str = "the scores") -> None:
     """Refuses scores that do not have a row for each query and a column for each entity."""
-    if not callable(solver) and tuple(solver.shape) != (len(queries), kg.num_nodes):
+    if not callable(solver) and list(solver.shape) != _shape(len(queries), queries.arity, kg.num_nodes):
+        variables = f", {queries.arity} answer variables" * (queries.arity > 1)
         raise InputError(
-            f"{name} have shape {list(solver.shape)}, for {len(queries)} queries and {kg.num_nodes} entities"
+            f"{name} have shape {list(solver.shape)}, for {len(queries)} queries{variables} and {kg.num_nodes} entities"
         )
+
+
+def _shape(queries: int, arity: int, num_nodes: int) -> list[int]:
+    return [queries, *[arity] * (arity > 1), num_nodes]
 
 
 def _given_away(audit: Audit, kg: KnowledgeGraph, split: str) -> Tensor | None:
@@ -114,13 +123,14 @@ def _given_away(audit: Audit, kg: KnowledgeGraph, split: str) -> Tensor | None:
     if not (mirrored := kg.mirrored(split)).any():
         return None
     given = to_data(triples_of(kg.split(split))[:, mirrored], kg.num_nodes, kg.num_relations)
-    index, pairs = TripleIndex(kg.observed(split), given), audit.query * kg.num_nodes + audit.answer
-    found = torch.zeros_like(pairs, dtype=torch.bool)
+    index, found = TripleIndex(kg.observed(split), given), torch.zeros_like(audit.query, dtype=torch.bool)
+    tuples, numbered = audit.tuples, torch.stack([audit.query, torch.arange(len(audit), device=kg.device)])
     for batch in audit.queries.batches:
         for rows in chunks(len(batch), fitting(64 * kg.num_nodes)):
-            query, answer = batch_answers(index, batch[rows])
-            position, listed = find(pairs, query * kg.num_nodes + answer)
-            found[position[listed]] = True
+            pair = pairs_of(numbered, batch.position[rows])[1]
+            found[pair] = columns_in(
+                tuples[:, pair], joined_pairs([batch_answers(index, batch[rows])], len(tuples) - 1)
+            )
     return found.cpu()
 
 
@@ -129,6 +139,8 @@ class Ranker:
 
     def __init__(self, index: TripleIndex, audit: Audit) -> None:
         self.index, self.audit = index, audit.only_hard()
+        self.arity = audit.queries.arity
+        self.columns = 2 + 2 * self.arity * (self.arity > 1)
         self.pair_ids = torch.stack([self.audit.query, torch.arange(len(self.audit), device=index.device)])
 
     def pairs(self, batch: QueryBatch) -> tuple[Tensor, tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
@@ -140,16 +152,16 @@ class Ranker:
         return pair, (row, self.audit.answer[pair]), (true // size, true % size)
 
     def ranks(self, solver: Scores, checkpoint: Path | None = None, progress: bool = False) -> Tensor:
-        """``[M, 2]``: the filtered rank and the matched rank of every pair."""
+        """``[M, 2]``: the rank and the matched rank of every pair. With tuples, the columns of :func:`tuple_ranks`."""
         audit, processes = self.audit, distributed.world_size()
-        ranks = torch.full((len(audit), 2), torch.nan, dtype=torch.float64, device="cpu")
+        ranks = torch.full((len(audit), self.columns), torch.nan, dtype=torch.float64, device="cpu")
         identity = self._digest(solver) if checkpoint is not None and isinstance(solver, Solver) else None
         if checkpoint is not None and checkpoint.exists():
             saved, about = read_tensors(checkpoint, "evaluation")
             ranks = saved["ranks"] if about["digest"] == identity else ranks
 
         batches = [batch[torch.isin(batch.position, audit.query)] for batch in audit.queries.batches]
-        most = min(4096, fitting(4 * 8 * self.index.num_nodes))
+        most = min(4096, fitting(4 * 8 * self.index.num_nodes * self.arity))
         # Our solvers share work between the types. Any other function is given one type at a time.
         together = [batches] if isinstance(solver, Solver) else [[batch] for batch in batches]
         jobs = [job for part in together for job in similar_groups(part, lambda _: most)]
@@ -179,21 +191,33 @@ class Ranker:
         else:
             scores = solver[position.cpu().numpy()]
         scores = torch.as_tensor(scores, device=self.index.device)
-        if scores.shape != (len(position), self.index.num_nodes):
-            raise InputError(
-                f"the solver gave shape {list(scores.shape)}, not [{len(position)}, {self.index.num_nodes}]"
-            )
+        arity = batches[0].shape.arity
+        if callable(solver) and list(scores.shape) != (wanted := _shape(len(position), arity, self.index.num_nodes)):
+            raise InputError(f"the solver gave shape {list(scores.shape)}, not {wanted}")
         dtype = torch.float32 if scores.is_floating_point() and scores.element_size() <= 4 else torch.float64
-        scores, found = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver)), []
-        for batch, own in zip(batches, scores.split(list(map(len, batches))), strict=True):
-            pair, targets, true = self.pairs(batch)
-            found.append((pair.cpu(), filtered_ranks(own, targets, true, gaps(self.index, batch)).cpu()))
-        pair, ranks = map(torch.cat, zip(*found, strict=True))
-        return pair, ranks
+        scores = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver))
+        parts = scores.reshape(len(position), -1, self.index.num_nodes)[:, :arity].split(list(map(len, batches)))
+        pair, ranks = map(torch.cat, zip(*map(self._ranked, batches, parts), strict=True))
+        return pair.cpu(), ranks.cpu()
+
+    def _ranked(self, batch: QueryBatch, scores: Tensor) -> tuple[Tensor, Tensor]:
+        index, arity = self.index, batch.shape.arity
+        if batch.shape.is_tree:
+            pair, *answers = self.pairs(batch)
+            return pair, F.pad(filtered_ranks(scores[:, 0], *answers, gaps(index, batch)), (0, self.columns - 2))  # type: ignore[call-arg, arg-type]
+        row, pair = pairs_of(self.pair_ids, batch.position)
+        targets = torch.cat([row[None], self.audit.answer[None, pair], self.audit.further[: arity - 1, pair]])
+        full, easy = (Join(index, batch, observed_only).answers() for observed_only in (False, True))
+        true, trees = distinct_columns(torch.cat([full, easy], dim=1)), batch.unrolled()
+        if arity == 1:
+            ranks = filtered_ranks(scores[:, 0], (row, targets[1]), (true[0], true[1]), gaps(index, *trees))
+            return pair, F.pad(ranks, (0, self.columns - 2))
+        ranks = tuple_ranks(scores, targets, true, easy, [gaps(index, tree) for tree in trees])
+        return pair, F.pad(ranks, (0, self.columns - ranks.shape[1]))
 
     def _digest(self, solver: Solver) -> str:
         """What tells one evaluation from another: the solver with its model, the graph and the pairs."""
-        tensors = [*solver.parameters(), *solver.buffers(), *self.index.buffers(), self.audit.query, self.audit.answer]
+        tensors = [*solver.parameters(), *solver.buffers(), *self.index.buffers(), self.audit.tuples]
         if isinstance(solver, BeamSearch):  # A model of the user's may keep its weights anywhere.
             with evaluating(solver):
                 rows = self.index.keys[:: max(1, len(self.index.keys) // 8)].to(solver.observed.device)

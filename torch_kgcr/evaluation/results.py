@@ -12,6 +12,7 @@ from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import unknown
 from torch_kgcr.evaluation.ranks import METRICS, metric_values
+from torch_kgcr.evaluation.tuples import tuple_metrics
 from torch_kgcr.graph import QueryBatch
 from torch_kgcr.memory import chunks
 from torch_kgcr.query.shapes import type_order
@@ -36,6 +37,8 @@ class QueryResults:
     A *matched* rank counts only the non-answers that are as many added links away from the observed graph as the answer
     is. So ``matched_mrr`` rewards a solver neither for trusting observed links nor for distrusting them.
 
+    A tuple's rank is its *joint* one. :meth:`tuple_rows` has the marginal and multiply metrics too.
+
     Attributes:
         audit: The pairs and their labels.
         ranks: The rank of each pair.
@@ -44,6 +47,7 @@ class QueryResults:
         mirrored: For each pair, whether mirrors of observed links give all that it misses. It is ``None`` if the split
             has no such link: see :meth:`KnowledgeGraph.mirrored`. Otherwise rows have an ``mrr_without_mirrors``.
         stale: How many of the listed answers were not ranked, since they are not hard on this graph.
+        parts: For a tuple of ``k``, the filtered rank of each part, and then whether each is in no easy answer.
     """
 
     def __init__(
@@ -54,7 +58,9 @@ class QueryResults:
         mirrored: Tensor | None = None,
         stale: int = 0,
         matched_ranks: Tensor | None = None,
+        parts: Tensor | None = None,
     ) -> None:
+        self.parts = parts
         self.audit, self.ranks, self.seed, self.mirrored, self.stale = audit, ranks, seed, mirrored, stale
         self.matched_ranks = torch.full_like(ranks, torch.nan) if matched_ranks is None else matched_ranks
 
@@ -117,6 +123,29 @@ class QueryResults:
     def rows(self) -> list[dict[str, Any]]:
         """Returns one dictionary for each ``type`` and ``reduces_to``, with its ``queries``, ``pairs`` and metrics."""
         return [dict(row) for row in self._rows]
+
+    def tuple_rows(self) -> list[dict[str, Any]]:
+        """The metrics of `Yin et al. (2023) <https://arxiv.org/abs/2307.13701>`_, for types with several variables.
+
+        Returns:
+            For each ``type``, a row for each number of ``hard_variables``, and one for ``all``. A variable is hard if
+            it has a value that is in a hard tuple and in no easy one. A row has ``marginal_mrr``, ``multiply_mrr`` and
+            ``joint_mrr``, and their Hits.
+        """
+        rows, tuples = [], self.audit.tuples.cpu()
+        for batch, groups in self.audit.groups():
+            if (k := batch.shape.arity) > 1 and groups and self.parts is not None:
+                pairs = torch.cat(list(groups.values())).cpu()
+                own, parts = tuples[:, pairs], self.parts[pairs]
+                found = tuple_metrics(
+                    own[0], own[1 : 1 + k].T, self.ranks[pairs], parts[:, :k], parts[:, k : 2 * k] > 0
+                )
+                rows += [{"type": batch.type} | row for row in found]
+        return rows
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the :meth:`rows` and, if there are any, the :meth:`tuple_rows` as ``tuples``."""
+        return {"rows": self.rows()} | ({"tuples": tuples} if (tuples := self.tuple_rows()) else {})
 
     def mean(self, reduces_to: str = "balanced", metric: str = "mrr") -> float:
         """Returns the mean over types of the ``metric`` of their row ``reduces_to``, or NaN if none has it."""

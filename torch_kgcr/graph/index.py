@@ -99,8 +99,11 @@ class TripleIndex(torch.nn.Module):
 
     def contains(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         """Returns whether each triple of ``head_index``, ``rel_type`` and ``tail_index``, all ``[B]``, is a link."""
-        links = self._links.to(self.device)
-        return find(links, self.key(head_index, rel_type) * self.num_nodes + tail_index)[1]
+        return self.locate(head_index, rel_type, tail_index)[1]
+
+    def locate(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> tuple[Tensor, Tensor]:
+        """The position in ``tails`` of each triple that is a link, and whether it is one."""
+        return find(self._links.to(self.device), self.key(head_index, rel_type) * self.num_nodes + tail_index)
 
     @cached_property
     def _links(self) -> Tensor:
@@ -129,6 +132,12 @@ class TripleIndex(torch.nn.Module):
         """Returns the sorted heads of the relation ``rel_type``: KG(r) of Cui and Zhang (2024)."""
         head, rel = self.split_key(self.keys)
         return head[rel == rel_type]
+
+    @cached_property
+    def heads_by_relation(self) -> tuple[Tensor, Tensor]:
+        """Where each relation's heads start, and the distinct heads of one relation after another."""
+        head, rel = self.split_key(self.keys)
+        return offsets(torch.bincount(rel, minlength=2 * self.num_relations)), head[rel.argsort(stable=True)]
 
     def link_keys(self) -> Tensor:
         """The key of each link's row."""

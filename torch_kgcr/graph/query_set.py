@@ -19,8 +19,10 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.negatives import one_of_each, others
 from torch_kgcr.graph.sparse import expand
-from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_order
+from torch_kgcr.query.graph import QueryGraph
+from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_names, type_order
 from torch_kgcr.query.tree import Query, check_query
+from torch_kgcr.query.unrolling import unrolled
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class QueryBatch:
     """Queries of one shape.
 
     Attributes:
-        shape: A tree whose anchors and relations are column numbers.
+        shape: A tree or a query graph whose anchors and relations are column numbers.
         anchors: ``[B, A]`` entity ids.
         relations: ``[B, L]`` forward relation ids.
         inverse: ``[B, L]``, whether each hop goes against its relation.
@@ -60,6 +62,19 @@ class QueryBatch:
         """The queries, by id."""
         for anchors, relations, inverse in zip(*(column.tolist() for column in self._columns[:3]), strict=True):
             yield self.shape.rename(anchors.__getitem__, list(zip(relations, inverse, strict=True)).__getitem__)  # type: ignore[arg-type]
+
+    def unrolled(self) -> list[QueryBatch]:
+        """For each answer variable of query graphs, a batch of trees: all paths to it that visit no variable twice.
+
+        Where a query graph has no cycle, that tree has the very values that the variable takes.
+        """
+        assert isinstance(self.shape, QueryGraph)
+        batches = []
+        for spelling, anchors, hops in (split_shape(unrolled(self.shape, own)) for own in self.shape.select):
+            columns, flips = [column for column, _ in hops], self.inverse.new_tensor([flip for _, flip in hops])
+            tables = self.anchors[:, list(anchors)], self.relations[:, columns], self.inverse[:, columns] ^ flips  # type: ignore[index]
+            batches.append(QueryBatch(parse_shape(spelling), *tables, self.position))
+        return batches
 
     def renumbered(self) -> QueryBatch:
         """These queries at positions 0, 1, 2, …"""
@@ -94,6 +109,7 @@ class QuerySet:
     Args:
         batches: Batches whose positions together cover ``range(len(self))``.
         hard: ``[2, M]`` query positions and entities: the answers to evaluate. If ``None``, all hard answers.
+            With ``k`` answer variables it is ``[1 + k, M]``, and a query that has fewer has -1 for the rest.
         easy: Likewise, the other true answers that a file lists. Ranking takes those from the graph instead.
         split: The split whose links these queries miss.
         shortfall: For a sampled set, the pairs that each ``(type, stratum)`` came short by.
@@ -151,7 +167,7 @@ class QuerySet:
             parts = [(getattr(part, name), start) for part, start in shifted]
             if any(pairs is None for pairs, _ in parts):
                 return None
-            return torch.cat([pairs + pairs.new_tensor([[start], [0]]) for pairs, start in parts], dim=1)
+            return joined_pairs([torch.cat([pairs[:1] + start, pairs[1:]]) for pairs, start in parts])
 
         batches = [replace(batch, position=batch.position + start) for part, start in shifted for batch in part.batches]
         shortfall = {stratum: short for part in sets for stratum, short in part.shortfall.items()}
@@ -162,10 +178,15 @@ class QuerySet:
         """The names of the shapes in the set."""
         return [batch.type for batch in self.batches]
 
+    @property
+    def arity(self) -> int:
+        """The most answer variables that a query has."""
+        return max((batch.shape.arity for batch in self.batches), default=1)
+
     def select(self, types: Iterable[str]) -> QuerySet:
         """Returns the set of the queries of these ``types``, in their order here."""
         positions = {batch.type: batch.position for batch in self.batches}
-        names = dict.fromkeys(shape_name(parse_shape(name)) for name in types)
+        names = dict.fromkeys(shape_name(parse_shape(name)) for name in type_names(types))
         if not names:
             raise InputError("no query types were given")
         if absent := [name for name in names if name not in positions]:
@@ -179,7 +200,7 @@ class QuerySet:
             check_ids(batch.relations, num_relations, f"in a {batch.type} query, relation")
         for pairs in (self.hard, self.easy):
             if pairs is not None:
-                check_ids(pairs[1], num_nodes, "among the answers, entity")
+                check_ids(torch.cat([pairs[1], pairs[2:][pairs[2:] != -1]]), num_nodes, "among the answers, entity")
         return self
 
     def to(self, device: torch.device | str) -> QuerySet:
@@ -241,6 +262,8 @@ class QuerySet:
 
     def __getitems__(self, positions: Sequence[int]) -> list[QueryExamples]:
         """What a ``DataLoader`` collates. Every draw is made for all of the queries at once."""
+        if self.arity > 1:
+            raise InputError("a DataLoader gives one entity as an answer, and these queries have tuples")
         some, (count, num_nodes), names = self[list(positions)], self._negatives, self.types
         none = some.batches[0].position.new_empty(2, 0)
         hard, easy = (none if pairs is None else pairs for pairs in (some.hard, some.easy))
@@ -313,8 +336,14 @@ Queries = QuerySet | Query | Iterable[Query]
 
 
 def pairs_of(pairs: Tensor, position: Tensor) -> Tensor:
-    """From ``[2, M]`` pairs sorted by query, those of the queries at ``position``, renumbered from 0."""
+    """From ``[1 + k, M]`` pairs sorted by query, those of the queries at ``position``, renumbered from 0."""
     position = position.contiguous()
     start = torch.searchsorted(pairs[0], position)
     owner, pair = expand(start, torch.searchsorted(pairs[0], position, right=True) - start)
-    return torch.stack([owner, pairs[1, pair]])
+    return torch.cat([owner[None], pairs[1:, pair]])
+
+
+def joined_pairs(parts: Sequence[Tensor], arity: int = 1) -> Tensor:
+    """``[1 + k, M]`` pairs end to end, with -1 for the answer variables that some lack. ``k`` is at least ``arity``."""
+    height = max(1 + arity, *map(len, parts))
+    return torch.cat([F.pad(pairs, (0, 0, 0, height - len(pairs)), value=-1) for pairs in parts], dim=1)

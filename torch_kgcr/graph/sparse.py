@@ -1,7 +1,7 @@
 """Operations on sorted keys and on ranges, which everything sparse is made of."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -53,6 +53,36 @@ def first_occurrences(keys: Tensor) -> Tensor:
     """A mask of the elements whose value did not occur earlier."""
     keys, order = keys.sort(stable=True)
     return torch.empty_like(keys, dtype=torch.bool).scatter_(0, order, run_starts(keys))
+
+
+def _packed(columns: Sequence[Tensor]) -> Tensor:
+    """One key for each entry of some columns of integers from -1. Keys sort as the columns do, the first first."""
+    keys, size = torch.zeros_like(columns[0]), 1
+    for column in columns if len(keys) else ():
+        if size * (width := int(column.max()) + 2) >= 2**63:
+            (distinct, keys), (values, column) = (ids.unique(return_inverse=True) for ids in (keys, column))
+            size, width = len(distinct), len(values) + 1
+        keys, size = keys * width + column + 1, size * width
+    return keys
+
+
+def first_of_each(columns: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The first position of each distinct entry of some columns, in sorted order, and which of those each entry is."""
+    keys, order = _packed(columns).sort(stable=True)
+    first = run_starts(keys)
+    return order[first], torch.empty_like(order).scatter_(0, order, first.cumsum(0) - 1)
+
+
+def distinct_columns(table: Tensor) -> Tensor:
+    """``table.unique(dim=1)`` for ids, many times as fast."""
+    keys, order = _packed(table.unbind()).sort()
+    return table[:, order[run_starts(keys)]]
+
+
+def columns_in(table: Tensor, other: Tensor) -> Tensor:
+    """Whether each column of a table of ids is one of another's."""
+    wanted, keys = _packed(torch.cat([table, other], dim=1).unbind()).tensor_split([table.shape[1]])
+    return find(keys.sort().values, wanted)[1]
 
 
 def running_sum(group: Tensor, weight: Tensor) -> Tensor:

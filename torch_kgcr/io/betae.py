@@ -17,6 +17,7 @@ from torch_kgcr.io.files import File, as_text, locate, read_text
 from torch_kgcr.io.layout import Format
 from torch_kgcr.io.links import read_links
 from torch_kgcr.io.pickles import load_dict
+from torch_kgcr.io.query_graphs import read_query_graphs
 from torch_kgcr.io.structures import is_de_morgan, to_batch
 from torch_kgcr.io.tables import read_cells
 
@@ -39,7 +40,12 @@ def has_graph(folder: File) -> bool:
 
 def queries_file(folder: File, split: str) -> File | None:
     """The file of a split's queries, if there is one."""
-    return locate(folder, query_files(split)[0])
+    return locate(folder, query_files(split)[0], graphs_file(split))
+
+
+def graphs_file(split: str) -> str:
+    """The name of the file of a split's query graphs."""
+    return f"{STEMS[split]}-query-graphs.jsonl"
 
 
 def query_files(split: str) -> tuple[str, str]:
@@ -104,7 +110,19 @@ def read_queries(folder: File, split: str) -> QuerySet:
 
     They come in the order that we wrote them in or, from any other folder, sorted within each structure.
     """
-    path = queries_file(folder, split)
+    if (path := locate(folder, graphs_file(split))) is None:
+        return _read_trees(folder, split)
+    graphs, positions = read_query_graphs(path, split)
+    queries = QuerySet.cat([graphs, _read_trees(folder, split)]) if locate(folder, query_files(split)[0]) else graphs
+    if not positions:
+        return queries
+    if len(rest := set(range(len(queries))).difference(positions)) != len(queries) - len(graphs):
+        raise InputError(f"{path} must give each query its own position, from 0 to {len(queries) - 1}, or none any")
+    return queries[torch.tensor([*positions, *sorted(rest)], device="cpu").argsort()]
+
+
+def _read_trees(folder: File, split: str) -> QuerySet:
+    path = locate(folder, query_files(split)[0])
     if path is None:
         raise InputError(f"{folder} has no {STEMS[split]}-queries.pkl")
     extra = {} if (more := locate(folder, query_files(split)[1])) is None else load_dict(more)

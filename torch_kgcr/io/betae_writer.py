@@ -11,11 +11,12 @@ import torch
 
 from torch_kgcr.atomic import atomic
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import KnowledgeGraph, QuerySet, triples_of
-from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import find
-from torch_kgcr.io.betae import STEMS, answer_files, is_betae, order_file, query_files
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex, triples_of
+from torch_kgcr.graph.query_set import joined_pairs, pairs_of
+from torch_kgcr.graph.sparse import columns_in, find
+from torch_kgcr.io.betae import STEMS, answer_files, graphs_file, is_betae, order_file, query_files
 from torch_kgcr.io.pickles import LazySets, dump
+from torch_kgcr.io.query_graphs import write_query_graphs
 from torch_kgcr.io.structures import to_tuples
 from torch_kgcr.memory import chunks
 from torch_kgcr.query import QUERY_TYPES
@@ -32,7 +33,7 @@ def check_destination(folder: str | Path, overwrite: bool) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     pickles = r"\w+-((extra-)?queries|order|(easy-|hard-)?answers)|id2\w+|\w+2id"
-    ours = rf"((train|valid|test|stats)\.txt|({pickles})\.pkl)(\.gz)?"
+    ours = rf"((train|valid|test|stats)\.txt|\w+-query-graphs\.jsonl|({pickles})\.pkl)(\.gz)?"
     if not overwrite:
         raise InputError(f"{folder} exists already; choose another folder, or pass --overwrite to replace it")
     if not is_betae(folder) or any(not re.fullmatch(ours, path.name) for path in folder.iterdir()):
@@ -52,6 +53,7 @@ def write_queries(
 
     :func:`read_queries` gives the queries back in the same order.
     True answers that a set does not list as hard go to the easy-answers file, as in the published +H sets.
+    Query graphs, which BetaE's files cannot hold, go to ``test-query-graphs.jsonl`` and its like.
 
     Args:
         folder: The new folder.
@@ -90,11 +92,25 @@ def write_queries(
 
 
 def _write_set(folder: Path, kg: KnowledgeGraph, queries: QuerySet, end: str, portable: bool) -> None:
-    index, size, split = kg.index(queries.split), kg.num_nodes, queries.split
-    listed = queries.hard
-    if listed is None:
-        audit = audit_on(index, queries)
-        listed = torch.stack([audit.query, audit.answer])
+    index, split = kg.index(queries.split), queries.split
+    queries = QuerySet(
+        queries.batches, audit_on(index, queries).tuples if queries.hard is None else queries.hard, split=split
+    )
+    is_tree = queries.places.new_tensor([batch.shape.is_tree for batch in queries.batches])[queries.places[0]].bool()
+    if len(positions := (~is_tree).nonzero()[:, 0]):
+        graphs = queries[positions]
+        true = joined_pairs(
+            [batch_answers(index, batch, or_observed=True) for batch in graphs.batches], len(graphs.hard) - 1
+        )
+        graphs = QuerySet(graphs.batches, graphs.hard, true[:, ~columns_in(true, graphs.hard)])
+        write_query_graphs(folder / (graphs_file(split) + end), graphs, positions.tolist())
+    if is_tree.any() or not len(queries):
+        _write_trees(folder, index, queries[is_tree.nonzero()[:, 0]], end, portable)
+
+
+def _write_trees(folder: Path, index: TripleIndex, queries: QuerySet, end: str, portable: bool) -> None:
+    assert queries.hard is not None
+    listed, size, split = queries.hard[:2], index.num_nodes, queries.split
     main, extra = (defaultdict(set) for _ in range(2))  # type: ignore[var-annotated]
     order: dict[int, object] = {}
     for batch in queries.batches:

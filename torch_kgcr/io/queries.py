@@ -83,7 +83,8 @@ def _renumbered(queries: QuerySet, entity: Tensor, relation: Tensor) -> QuerySet
         replace(batch, anchors=entity[batch.anchors], relations=relation[batch.relations]) for batch in queries.batches
     ]
     hard, easy = (
-        None if pairs is None else torch.stack([pairs[0], entity[pairs[1]]]) for pairs in (queries.hard, queries.easy)
+        None if pairs is None else torch.cat([pairs[:1], entity[pairs[1:]].where(pairs[1:] >= 0, -1)])
+        for pairs in (queries.hard, queries.easy)
     )
     return QuerySet(batches, hard, easy, queries.split)
 

@@ -43,6 +43,7 @@ from torch_kgcr.nn.solvers.search.base import BeamSearch as BeamSearch
 from torch_kgcr.nn.solvers.search.calibrated import CalibratedCQD as CalibratedCQD
 from torch_kgcr.nn.solvers.search.cqd import CQD as CQD
 from torch_kgcr.nn.solvers.search.distrust import Distrust as Distrust
+from torch_kgcr.nn.solvers.search.fit import FIT as FIT
 from torch_kgcr.nn.solvers.search.hybrid import CQDHybrid as CQDHybrid
 from torch_kgcr.nn.solvers.search.qto import QTO as QTO
 

@@ -1,16 +1,20 @@
-"""Shapes: trees less their names, with a spelling and, for sixteen of them, a name.
+"""Shapes: queries less their names, with a spelling and, for the usual ones, a name.
 
-In a spelling, a letter is one hop from an anchor, ``>`` is one more hop, ``*`` is a free variable and ``@`` is a bare
-anchor. ``&``, ``|`` and ``~`` are as in Python.
+A query graph's spelling has a colon: see :mod:`graph_spelling`. In a tree's, a letter is one hop from an anchor,
+``>`` is one more hop, ``*`` is a free variable and ``@`` is a bare anchor.
+``&``, ``|`` and ``~`` are as in Python.
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count, cycle
 from string import ascii_lowercase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.query.graph import QueryGraph
+from torch_kgcr.query.graph_spelling import parse_graph, split_graph
 from torch_kgcr.query.tree import (
     MAX_DEPTH,
     AnyEntity,
@@ -23,6 +27,7 @@ from torch_kgcr.query.tree import (
     Union,
     check_query,
 )
+from torch_kgcr.query.unrolling import simplest
 
 QUERY_TYPES = {
     "1p": "a",
@@ -42,6 +47,19 @@ QUERY_TYPES = {
     "pin": "a>&~b",
     "pni": "~(a>)&b",
 }
+FIT_TYPES = {
+    "pni-efo": "y:ax&by&~xy",
+    "2il": "a&*>",
+    "3il": "a&b&*>",
+    "2m": "y:ax&xy&xy",
+    "2nm": "y:ax&xy&~xy",
+    "3mp": "y:ax&xz&xz&zy",
+    "3pm": "y:ax&xz&zy&zy",
+    "im": "y:ax&bx&xy&xy",
+    "3c": "y:ax&xy&bz&zy&xz",
+    "3cm": "y:ax&xy&bz&zy&xz&xy",
+}
+_TYPES = QUERY_TYPES | FIT_TYPES
 _ALIASES = {"1p2i": "pi", "2i1p": "ip", "2u1p": "up"}
 
 
@@ -54,8 +72,10 @@ class Grounding(NamedTuple):
 
 
 def split_shape(query: Query) -> Grounding:
-    """Takes ``query`` apart. Trees that differ only in names and in the order of branches get the same spelling."""
-    match query:
+    """Takes ``query`` apart. Queries that differ only in names and in the order of parts get the same spelling."""
+    match query := simplest(query):
+        case QueryGraph():
+            return Grounding(*split_graph(query))
         case Entity(name):
             return Grounding("@", (name,), ())
         case AnyEntity():
@@ -77,25 +97,29 @@ def split_shape(query: Query) -> Grounding:
 
 @lru_cache(maxsize=4096)
 def parse_shape(text: str) -> Query:
-    """The shape with this name or spelling: a canonical tree whose anchors and relations are column numbers."""
+    """The shape with this name or spelling: a canonical query whose anchors and relations are column numbers."""
     text = text.replace(" ", "")
-    spelling = QUERY_TYPES.get(_ALIASES.get(text, text), text)
+    spelling = _TYPES.get(_ALIASES.get(text, text), text)
     if spelling.count("(") > 2 * MAX_DEPTH:
         raise InputError(f"the query type is more than {MAX_DEPTH} levels deep, which is the limit")
     try:
-        tree = _Parser(spelling).parse()
+        tree = _parsed(spelling)
     except (IndexError, SyntaxError):
-        raise unknown("query type", text, QUERY_TYPES) from None
+        raise unknown("query type", text, _TYPES) from None
     check_query(tree)
-    return _Parser(split_shape(tree).spelling).parse()
+    return _parsed(split_shape(tree).spelling)
+
+
+def _parsed(spelling: str) -> Query:
+    return parse_graph(spelling) if ":" in spelling else _Parser(spelling).parse()
 
 
 @lru_cache(maxsize=4096)
 def shape_name(query: Query) -> str:
     """The name of the shape of ``query``, or its canonical spelling if it has none."""
     spelling = split_shape(query).spelling
-    if spelling in _NAMES:
-        return _NAMES[spelling]
+    if spelling in _NAMES or ":" in spelling:
+        return _NAMES.get(spelling, spelling)
     letters = cycle(ascii_lowercase)
     return re.sub("a", lambda _: next(letters), spelling[1:-1] if spelling[-1] == ")" else spelling)
 
@@ -104,8 +128,20 @@ def positive_hops(shape: Query) -> list[int]:
     """The columns of the hops that a reasoning tree has: those under no negation."""
     if isinstance(shape, Negation):
         return []
+    if isinstance(shape, QueryGraph):
+        return [int(atom.relation) for case in shape.cases for atom in case.links]
     own = [int(shape.relation)] if isinstance(shape, Projection) else []
     return [column for child in shape.children for column in positive_hops(child)] + own
+
+
+def most_links(shape: Query) -> int:
+    """How many links a pair misses if it takes full inference. A query graph's answer needs one case only."""
+    return max(len(case.links) for case in shape.cases) if isinstance(shape, QueryGraph) else len(positive_hops(shape))
+
+
+def type_names(types: Iterable[Any]) -> list[Any]:
+    """Some query types, with ``fit`` written out as FIT's ten."""
+    return [kind for given in types for kind in (FIT_TYPES if given == "fit" else [given])]
 
 
 def last_hops(node: Query) -> list[int]:
@@ -163,10 +199,10 @@ class _Parser:
         return ~tree if negated else tree
 
 
-_NAMES = {split_shape(_Parser(spelling).parse()).spelling: name for name, spelling in QUERY_TYPES.items()}
+_NAMES = {split_shape(_parsed(spelling)).spelling: name for name, spelling in _TYPES.items()}
 
 
 def type_order(name: str) -> tuple[int, int, str]:
     """A sort key that puts the named types first, in the order of the papers' tables."""
-    names = [*QUERY_TYPES]
+    names = [*_TYPES]
     return (names.index(name) if name in names else len(names), len(name), name)

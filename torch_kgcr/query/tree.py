@@ -16,10 +16,17 @@ Name = str | int
 class Query:
     """A tree that denotes a set of entities. Build one with :class:`Entity`, :meth:`follow`, ``&``, ``|`` and ``~``.
 
-    A string is a name of the graph and an integer is an id.
+    A string is a name of the graph and an integer is an id. For cycles or several answer variables, see
+    :class:`QueryGraph`.
     """
 
     __slots__ = ()
+    is_tree = True
+
+    @property
+    def arity(self) -> int:
+        """The number of answer variables."""
+        return 1
 
     def follow(self, relation: Name, inverse: bool = False) -> Query:
         """Returns the query for the tails of ``relation`` from these entities or, with ``inverse``, for its heads."""
@@ -168,6 +175,8 @@ def check_query(query: Query) -> None:
         for parent, node in level:
             if not isinstance(node, Query):
                 raise InputError(f"expected a query, got {node!r}; build one with Entity(...) or parse_query(...)")
+            if parent is not None and not node.is_tree:
+                raise InputError("a QueryGraph cannot be part of a tree; give it the further links instead")
             if isinstance(node, Negation) and not (
                 isinstance(parent, Intersection) and any(not isinstance(b, Negation) for b in parent.branches)
             ):

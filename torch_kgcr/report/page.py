@@ -19,7 +19,7 @@ from torch_kgcr.report.results import Report
 from torch_kgcr.report.style import to_png
 from torch_kgcr.report.tables import numeric_columns, text_rows, to_csv, to_latex
 from torch_kgcr.report.trees import draw_tree
-from torch_kgcr.symbolic.reasoning import ReasoningTrees
+from torch_kgcr.symbolic.reasoning import reasoning_of
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
 PAGE = "report.html"
@@ -29,7 +29,7 @@ _STEMS = (
     "graph|link_prediction|training|(classic_)?audit(_summary)?|mrr_by_stratum|solvers|queries|pairs|hardness"
     "|relations|predictions|trust|precision|reliability"
     r"|composition|composite_reasoning|risk|residual_ratio|tree_\d|report"
-    "|overview|differences|comparison(_mrr|_matched_mrr)?"
+    "|overview|tuples|differences|comparison(_mrr|_matched_mrr)?"
 )
 
 
@@ -115,6 +115,6 @@ def _example_trees(report: Report) -> dict[str, tuple[str, Figure]]:
     for pairs in [pairs for residual, pairs in groups.items() if residual.name not in NOT_STRATA][:4]:
         pair = pairs[len(pairs) // 2]
         query = audit.queries[torch.atleast_1d(audit.query[pair])]
-        tree = ReasoningTrees(index, query).of(int(audit.answer[pair]), kg)
+        tree = reasoning_of(index, query, audit.tuples[1 : 1 + query.arity, pair].tolist(), kg)
         trees[f"tree_{len(trees) + 1}"] = to_sparql(kg.decode(query[0])), draw_tree(tree)
     return trees

@@ -11,7 +11,7 @@ from torch_kgcr.evaluation.results import MRRS
 from torch_kgcr.explain import CompositeAnalysis, Composition
 from torch_kgcr.graph import KnowledgeGraph, graph_health
 from torch_kgcr.query import to_sparql
-from torch_kgcr.query.shapes import positive_hops
+from torch_kgcr.query.shapes import most_links
 from torch_kgcr.report.comparisons import beside
 from torch_kgcr.report.predictions import Predictions
 from torch_kgcr.symbolic import Audit
@@ -122,6 +122,13 @@ class Report:
         """Returns the values of :meth:`measures`, with solvers down and measures across."""
         return self.measures().pivot_table("value", "solver", "measure", sort=False).reset_index()
 
+    def tuple_table(self) -> pd.DataFrame:
+        """Returns each solver's marginal, multiply and joint MRR on the types that have several answer variables."""
+        rows = [{"solver": name} | row for name, results in self.solvers.items() for row in results.tuple_rows()]
+        columns = ["type", "solver", "queries", "marginal_mrr", "multiply_mrr", "joint_mrr"]
+        table = pd.DataFrame([row for row in rows if row["hard_variables"] == "all"], columns=columns)
+        return table.sort_values("type", kind="stable")
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Returns every table that a reader would look at, by file name."""
         tables = {"graph": self.graph_table()}
@@ -141,6 +148,8 @@ class Report:
             tables["overview"], tables["mrr_by_stratum"] = self.overview_table(), self.strata_table()
             frames = {name: results.to_frame() for name, results in self.solvers.items()}
             tables["solvers"] = pd.concat(frames, names=["solver"]).reset_index(0).reset_index(drop=True)
+            if tuples := [{"solver": name} | row for name, own in self.solvers.items() for row in own.tuple_rows()]:
+                tables["tuples"] = pd.DataFrame(tuples)
         if self.comparison is not None:
             tables |= {f"comparison_{m}": beside(self.comparison, self.published, m).reset_index() for m in MRRS}
             tables["comparison"] = self.comparison.to_frame()
@@ -206,7 +215,7 @@ class Report:
     def _on_hardness(self) -> str:
         if (audit := self.hardness) is None:
             return ""
-        types = {batch.type for batch in audit.queries.batches if len(positive_hops(batch.shape)) > 1}
+        types = {batch.type for batch in audit.queries.batches if most_links(batch.shape) > 1}
         rows = [row for row in audit.rows() if row["type"] in types]
         if not rows:
             return ""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,18 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.distributed import shared_map
+from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
-from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import find, repeats_in_row
+from torch_kgcr.graph.query_set import joined_pairs, pairs_of
+from torch_kgcr.graph.sparse import columns_in, distinct_columns, find, repeats_in_row
 from torch_kgcr.memory import chunks
-from torch_kgcr.query.shapes import positive_hops, type_order
+from torch_kgcr.query.shapes import most_links, type_order
 from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import Easiest, classify
-from torch_kgcr.symbolic.frontier import in_pieces, to_pairs
+from torch_kgcr.symbolic.frontier import in_pieces
+from torch_kgcr.symbolic.join import Join
 from torch_kgcr.symbolic.residual import NO_ANSWER, NO_TREE, NOT_STRATA, TRIVIAL, Residual
+from torch_kgcr.symbolic.subgraphs import Labels, hard_and_easy, labels_of, with_trivial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,11 +37,12 @@ class Audit:
     Attributes:
         queries: The queries.
         query: The position of the pair's query.
-        answer: Its answer.
+        answer: Its answer or, with several answer variables, the first of them.
         label: The position in ``residuals`` of what it reduces to.
         missing_links: The fewest distinct links that must be predicted for it.
         residuals: What pairs reduce to, easiest first.
         easy_answers: For each query, how many answers the observed graph gives.
+        further: ``[k - 1, M]``: the other answer variables, with -1 where a query has fewer than ``k``.
     """
 
     queries: QuerySet
@@ -48,6 +52,12 @@ class Audit:
     missing_links: Tensor
     residuals: list[Residual]
     easy_answers: Tensor
+    further: Tensor
+
+    @property
+    def tuples(self) -> Tensor:
+        """``[1 + k, M]``: the query and the whole answer of each pair."""
+        return torch.cat([self.query[None], self.answer[None], self.further])
 
     @property
     def reduces_to(self) -> list[str]:
@@ -58,8 +68,8 @@ class Audit:
         """Returns this audit without the listed pairs that the graph makes ``trivial`` or ``no-answer``."""
         stale = [i for i, residual in enumerate(self.residuals) if residual in (TRIVIAL, NO_ANSWER)]
         hard = ~torch.isin(self.label, self.label.new_tensor(stale))
-        columns = ("query", "answer", "label", "missing_links")
-        return replace(self, **{name: getattr(self, name)[hard] for name in columns})
+        columns = ("query", "answer", "label", "missing_links", "further")
+        return replace(self, **{name: getattr(self, name)[..., hard] for name in columns})
 
     def groups(self) -> Iterator[tuple[QueryBatch, dict[Residual, Tensor]]]:
         """Yields the batch of each type, with the positions of its pairs under each label."""
@@ -89,7 +99,7 @@ class Audit:
             counts = {"partial": 0, "full": 0, "no_tree": len(groups.get(NO_TREE, ()))}
             for residual, pairs in groups.items():
                 if residual.name not in NOT_STRATA:
-                    counts["full" if residual.links == len(positive_hops(batch.shape)) else "partial"] += len(pairs)
+                    counts["full" if residual.links == most_links(batch.shape) else "partial"] += len(pairs)
             trivial, total = int(self.easy_answers[batch.position].sum()), sum(map(len, groups.values()))
             rows.append({"type": batch.type, "queries": len(batch), "trivial": trivial, "pairs": total} | counts)
         return rows
@@ -127,16 +137,22 @@ class Audit:
         """Returns a table with one row for each pair and its labels. With ``kg``, answers are names."""
         import pandas as pd
 
-        query, answer = self.query.cpu().numpy(), self.answer.cpu().numpy()
+        query, *answers = self.tuples.cpu().numpy()
+        ends = ["", *(f"_{i + 2}" for i in range(len(self.further)))]
+
+        def named(column: str, names: Sequence[Any] | None) -> dict[str, Any]:
+            values = answers if names is None else [pd.Index([*names, ""])[ids] for ids in answers]
+            return {column + end: own for end, own in zip(ends, values, strict=True)}
+
         columns = {
             "query": query,
             "type": pd.Index(self.queries.types)[self.queries.places[0].cpu().numpy()[query]],
-            "answer": answer if kg is None else pd.Index(kg.entities.names)[answer],
+            **named("answer", None if kg is None else kg.entities.names),
             "reduces_to": pd.Index([residual.name for residual in self.residuals])[self.label.cpu().numpy()],
             "missing_links": self.missing_links.cpu().numpy(),
         }
         if kg is not None and kg.entities.display:
-            columns["answer_name"] = pd.Index(list(kg.entities.labels.values()))[answer]
+            columns |= named("answer_name", list(kg.entities.labels.values()))
         return pd.DataFrame(columns)
 
     def __len__(self) -> int:
@@ -152,7 +168,7 @@ class Audit:
 def hardness(
     queries: Queries, observed: Data, missing: Data, *, num_relations: int | None = None, progress: bool = False
 ) -> Audit:
-    """Labels each hard answer with what is left of its easiest reasoning tree.
+    """Labels each hard answer with what is left of its easiest reasoning tree or, of a query graph, subgraph.
 
     That is the hardness of `Gregucci et al. 2025 <https://arxiv.org/abs/2410.12537>`_.
 
@@ -185,25 +201,43 @@ def audit_on(index: TripleIndex, queries: Queries, progress: bool = False) -> Au
     def solve(piece: QueryBatch) -> tuple[Tensor, list[Residual], Tensor]:
         hard, easy = classify(index, piece)
         if query_set.hard is not None:
-            query, answer = pairs_of(query_set.hard, piece.position)
+            query, answer = pairs_of(query_set.hard[:2], piece.position)
             hard = _listed((query * size + answer).unique(), hard, easy)
         hard = with_distinct_links(index, piece, hard)
-        pairs = torch.cat([to_pairs(piece, hard.keys, size), hard.label[None], hard.links[None]])
-        easy_counts = torch.stack([piece.position, torch.bincount(easy // size, minlength=len(piece))])
-        return pairs.cpu(), hard.table, easy_counts.cpu()
+        return result(piece, torch.stack([hard.keys // size, hard.keys % size]), Labels(*hard[1:]), easy // size)
+
+    def join(piece: QueryBatch) -> tuple[Tensor, list[Residual], Tensor]:
+        if query_set.hard is None:
+            hard, easy = hard_and_easy(index, piece)
+            return result(piece, hard, labels_of(index, piece, hard), easy[0])
+        listed = distinct_columns(pairs_of(query_set.hard, piece.position)[: 1 + piece.shape.arity])
+        if len(listed) <= piece.shape.arity or (listed < 0).any():
+            raise InputError(f"each answer of a {piece.type} query has {piece.shape.arity} entities")
+        hard = ~columns_in(listed, easy := Join(index, piece, observed_only=True).answers())
+        return result(piece, listed, with_trivial(labels_of(index, piece, listed[:, hard]), hard), easy[0])
+
+    def result(
+        piece: QueryBatch, tuples: Tensor, labels: Labels, easy: Tensor
+    ) -> tuple[Tensor, list[Residual], Tensor]:
+        pairs = torch.stack([labels.label, labels.links, piece.position[tuples[0]], *tuples[1:]])
+        return pairs.cpu(), labels.table, torch.stack([piece.position, easy.bincount(minlength=len(piece))]).cpu()
+
+    def solved(job: QueryBatch) -> list[tuple[Tensor, list[Residual], Tensor]]:
+        return [found for _, found in in_pieces(job, solve)] if job.shape.is_tree else [join(job)]
 
     jobs = [batch[rows] for batch in query_set.batches for rows in chunks(len(batch), _QUERIES_PER_JOB)]
-    done = shared_map(lambda job: [result for _, result in in_pieces(job, solve)], jobs, "Auditing", progress)
+    done = shared_map(solved, jobs, "Auditing", progress)
     pieces = [piece for job in done for piece in job]
 
     residuals = sorted({residual for _, table, _ in pieces for residual in table})
     easy_answers = torch.zeros(len(query_set), dtype=torch.long, device="cpu")
     for pairs, table, (position, count) in pieces:
-        pairs[2] = pairs.new_tensor([residuals.index(residual) for residual in table])[pairs[2]]
+        pairs[0] = pairs.new_tensor([residuals.index(residual) for residual in table])[pairs[0]]
         easy_answers[position] = count
-    pairs = torch.cat([easy_answers.new_empty(4, 0), *(pairs for pairs, _, _ in pieces)], dim=1)
-    query, answer, label, links = pairs[:, pairs[0].argsort(stable=True)].to(index.device)
-    return Audit(query_set, query, answer, label, links, residuals, easy_answers.to(index.device))
+    pairs = joined_pairs([easy_answers.new_empty(4, 0), *(pairs for pairs, _, _ in pieces)])
+    pairs = pairs[:, pairs[2].argsort(stable=True)].to(index.device)
+    label, links, query, answer = pairs[:4]
+    return Audit(query_set, query, answer, label, links, residuals, easy_answers.to(index.device), pairs[4:])
 
 
 def _listed(keys: Tensor, hard: Easiest, easy: Tensor) -> Easiest:

@@ -5,9 +5,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex
-from torch_kgcr.graph.sparse import find
-from torch_kgcr.query import Negation, walk
+from torch_kgcr.graph.query_set import joined_pairs
+from torch_kgcr.graph.sparse import distinct_columns, find
+from torch_kgcr.query import Negation, QueryGraph, walk
 from torch_kgcr.symbolic.frontier import Frontiers, in_pieces, to_pairs
+from torch_kgcr.symbolic.join import Join
 
 
 class SetAlgebra(Frontiers):
@@ -53,19 +55,25 @@ def answers(queries: Queries, data: Data, *, num_relations: int | None = None) -
         num_relations: The number of relations. By default, the graph's.
 
     Returns:
-        ``[2, M]``, sorted: a position in ``queries``, and an answer of that query.
+        ``[2, M]``, sorted: a position in ``queries``, and an answer of that query. With ``k`` answer variables it
+        is ``[1 + k, M]``, and a query that has fewer has -1 for the rest.
     """
     index = TripleIndex(data, num_relations=num_relations)
     queries = QuerySet.of(queries).to(index.device).check(index.num_nodes, index.num_relations)
-    pairs = torch.cat([index.keys.new_empty(2, 0), *(batch_answers(index, batch) for batch in queries.batches)], dim=1)
+    pairs = joined_pairs([index.keys.new_empty(2, 0), *(batch_answers(index, batch) for batch in queries.batches)])
     return pairs[:, pairs[0].argsort(stable=True)]
 
 
 def batch_answers(index: TripleIndex, batch: QueryBatch, or_observed: bool = False) -> Tensor:
-    """The ``[2, M]`` query positions and answers of a batch, on all links of ``index``.
+    """The ``[1 + k, M]`` query positions and answers of a batch, on all links of ``index``.
 
     If ``or_observed`` is true, answers on the observed graph are included, even where a held-out link negates them.
     """
+    if isinstance(batch.shape, QueryGraph):
+        found = Join(index, batch).answers()
+        if or_observed and has_negation(batch):
+            found = distinct_columns(torch.cat([found, Join(index, batch, observed_only=True).answers()], dim=1))
+        return torch.cat([batch.position[found[:1]], found[1:]])
 
     def solve(piece: QueryBatch) -> Tensor:
         algebra = SetAlgebra(index, piece)
@@ -79,4 +87,6 @@ def batch_answers(index: TripleIndex, batch: QueryBatch, or_observed: bool = Fal
 
 def has_negation(batch: QueryBatch) -> bool:
     """Whether more links can mean fewer answers."""
+    if isinstance(batch.shape, QueryGraph):
+        return any(case.negated for case in batch.shape.cases)
     return any(isinstance(node, Negation) for node in batch.shape.nodes())

@@ -1,7 +1,7 @@
 """Candidate queries, drawn by walking backwards from an answer."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 
 import torch
@@ -10,10 +10,12 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import offsets, random_below
-from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
+from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, QueryGraph, split_shape
 from torch_kgcr.query.shapes import last_hops
+from torch_kgcr.symbolic.closing import Pool, draw_graphs
 from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.fingerprint import fingerprint
+from torch_kgcr.symbolic.join import Join
 
 
 class Grounder:
@@ -42,16 +44,22 @@ class Grounder:
             generator: A CPU generator.
         """
         device = self.full.device
-        pick, hops = partial(_pick, size=size, generator=generator), _count(shape, Projection)
+        pick, hops = partial(_pick, size=size, generator=generator), len(split_shape(shape).hops)
         target, missing = pick(self.linked), None
         if patterns is not None:
             missing = pick(
                 torch.tensor([[hop in pattern for hop in range(hops)] for pattern in patterns], device=device)
             )
             target = pick(self.incomplete).where(missing[:, last_hops(shape)].any(1), target)
+        if isinstance(shape, QueryGraph):
+            return draw_graphs(self._pools, shape, missing, size, generator)
         walks = _Walks(self, shape, size, generator, rivals=True)
         walks.ground(shape, target, missing)
         return walks.batch(shape)
+
+    @cached_property
+    def _pools(self) -> tuple[Pool, Pool, Pool]:
+        return Pool(self.full), Pool(self.observed), Pool(self.missing)
 
     def draw_blind(self, shape: Query, size: int, generator: torch.Generator, from_any: bool) -> QueryBatch:
         """As :meth:`draw`, along any links, with negated branches that end in the same entity as the others.
@@ -130,6 +138,10 @@ def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:
     """Whether each query would have other answers without any one of its negated branches."""
 
     def count(shape: Query) -> Tensor:
+        if isinstance(shape, QueryGraph):  # Without a negation there may be far more answers, and one more is enough.
+            return (
+                Join(index, replace(batch, shape=shape), lenient=True).answers(most)[0].bincount(minlength=len(batch))
+            )
         return torch.bincount(batch_answers(index, replace(batch.renumbered(), shape=shape))[0], minlength=len(batch))
 
     def without(node: Query, negation: Query) -> Query:
@@ -141,7 +153,12 @@ def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:
         kept = [without(branch, negation) for branch in node.children if branch is not negation]
         return type(node).of(kept) if kept else node  # type: ignore[attr-defined]
 
-    negations = [node for node in batch.shape.nodes() if isinstance(node, Negation)]
-    if not negations:
+    shape, most = batch.shape, None
+    others = [without(shape, node) for node in shape.nodes() if isinstance(node, Negation)]
+    for i, case in enumerate(shape.cases if isinstance(shape, QueryGraph) else ()):
+        fewer = (case._replace(negated=tuple(g for g in case.negated if g != group)) for group in case.negated)
+        others += [QueryGraph.of(shape.select, (*shape.cases[:i], own, *shape.cases[i + 1 :])) for own in fewer]  # type: ignore[attr-defined]
+    if not others or len(batch) == 0:
         return torch.ones_like(batch.position, dtype=torch.bool)
-    return (torch.stack([count(without(batch.shape, node)) for node in negations]) != count(batch.shape)).all(0)
+    most = int((own := count(shape)).max()) + 1
+    return (torch.stack(list(map(count, others))) != own).all(0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch_geometric.data import Data
@@ -16,6 +17,7 @@ from torch_kgcr.query import Negation, Projection, Query, walk
 from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import Easiest, HardnessAlgebra, classify
 from torch_kgcr.symbolic.residual import NO_TREE, TRIVIAL, Residual
+from torch_kgcr.symbolic.subgraphs import reasoning_subgraph
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 def reasoning_tree(
     query: Query,
-    answer: str | int,
+    answer: str | int | Sequence[str | int],
     observed: Data | KnowledgeGraph,
     missing: Data | None = None,
     *,
@@ -36,9 +38,11 @@ def reasoning_tree(
     head to tail, and have a ``relation`` and ``observed``. The graph has ``reduces_to`` and ``missing_links``.
     Negated branches are filters and are left out. So are the union branches that a ``no-tree`` answer lacks.
 
+    For a query graph it is a multigraph without depths, whose first nodes are its ``answers``.
+
     Args:
         query: The query.
-        answer: One of its answers in the full graph.
+        answer: One of its answers in the full graph: an entity, or a tuple of them.
         observed: The observed links, with everything by id. Or a knowledge graph, and then names go in and come out.
         missing: The held-out links, if ``observed`` is a ``Data``.
         split: The held-out split, if it is a knowledge graph.
@@ -47,14 +51,38 @@ def reasoning_tree(
     Returns:
         The tree, as a networkx graph with the attributes above.
     """
+    parts: list[Any] = list(answer) if isinstance(answer, list | tuple) else [answer]
     if isinstance(observed, KnowledgeGraph):
         kg = observed
-        trees = ReasoningTrees(kg.index(split), kg.encode([query]))
-        return trees.of(kg.entities.index(answer), kg)
-    if isinstance(answer, str):
+        return reasoning_of(kg.index(split), kg.encode([query]), list(map(kg.entities.index, parts)), kg)
+    if any(isinstance(part, str) for part in parts):
         raise InputError(f"the answer {answer!r} is a name; pass the KnowledgeGraph in place of observed and missing")
     graphs = [observed] if missing is None else [observed, missing]
-    return ReasoningTrees(TripleIndex(*graphs, num_relations=num_relations), QuerySet.of([query])).of(int(answer))
+    return reasoning_of(TripleIndex(*graphs, num_relations=num_relations), QuerySet.of([query]), list(map(int, parts)))
+
+
+def reasoning_of(
+    index: TripleIndex, query: QuerySet, answer: list[int], kg: KnowledgeGraph | None = None
+) -> nx.DiGraph:
+    """:func:`reasoning_tree` for a set of one query. It is by name if ``kg`` is given."""
+    (batch,) = query.to(index.device).check(index.num_nodes, index.num_relations).batches
+    if len(answer) != batch.shape.arity:
+        raise InputError(f"an answer of this query has {batch.shape.arity} entities, not {len(answer)}")
+    check_ids(torch.tensor(answer, device="cpu"), index.num_nodes, "entity")
+    graph = (
+        ReasoningTrees(index, query).of(*answer) if batch.shape.is_tree else reasoning_subgraph(index, batch, answer)
+    )
+    if graph is None:
+        shown = ", ".join(repr(part if kg is None else kg.entities[part]) for part in answer)
+        raise InputError(f"{shown} is not an answer of the query")
+    if kg is not None:
+        for _, node in graph.nodes(data=True):
+            node |= {"name": kg.entities.label(node["entity"])} if kg.entities.display else {}
+            node["entity"] = kg.entities[node["entity"]]
+        for *_, edge in graph.edges(data=True):
+            edge |= {"name": kg.relations.label(edge["relation"])} if kg.relations.display else {}
+            edge["relation"] = kg.relations[edge["relation"]]
+    return graph
 
 
 class ReasoningTrees:
@@ -66,25 +94,16 @@ class ReasoningTrees:
         self.frontier = cache(lambda node: walk(node, HardnessAlgebra(index, self.batch)))
         self.hard = with_distinct_links(index, self.batch, classify(index, self.batch)[0])
 
-    def of(self, answer: int, kg: KnowledgeGraph | None = None) -> nx.DiGraph:
-        """The tree of one answer, by name if ``kg`` is given."""
+    def of(self, answer: int) -> nx.DiGraph | None:
+        """The tree of one entity, if it is an answer."""
         import networkx as nx
 
-        check_ids(torch.tensor([answer], device="cpu"), self.index.num_nodes, "entity")
-        cost = _cost(self.frontier(self.batch.shape), answer)
-        if cost is None:
-            raise InputError(f"{answer if kg is None else kg.entities[answer]!r} is not an answer of the query")
+        if (cost := _cost(self.frontier(self.batch.shape), answer)) is None:
+            return None
         residual, links = _cost(self.hard, answer) or (TRIVIAL, 0)
         tree = nx.DiGraph(reduces_to=residual.name, missing_links=links)
         tree.add_node(0, entity=answer, depth=0)
         self._trace(self.batch.shape, 0, tree, whole=cost[0] != NO_TREE)
-        if kg is not None:
-            for _, node in tree.nodes(data=True):
-                node |= {"name": kg.entities.label(node["entity"])} if kg.entities.display else {}
-                node["entity"] = kg.entities[node["entity"]]
-            for *_, edge in tree.edges(data=True):
-                edge |= {"name": kg.relations.label(edge["relation"])} if kg.relations.display else {}
-                edge["relation"] = kg.relations[edge["relation"]]
         return tree
 
     def _trace(self, shape: Query, node: int, tree: nx.DiGraph, whole: bool) -> None:

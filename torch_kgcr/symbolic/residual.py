@@ -1,4 +1,4 @@
-"""What is left of a reasoning tree when its observed links are contracted."""
+"""What is left of a reasoning tree or subgraph when its observed links are contracted."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 from torch_kgcr.query import Entity, Intersection, Query, Union, parse_shape, shape_name, walk
-from torch_kgcr.query.shapes import positive_hops
+from torch_kgcr.query.graph import Case, QueryGraph, Variable
+from torch_kgcr.query.shapes import most_links, positive_hops
+from torch_kgcr.symbolic.contraction import contracted
 
 _MOST_PATTERNS = 1024
 
@@ -31,7 +33,7 @@ class Residual(NamedTuple):
 
     def is_full_multi_link(self, shape: Query) -> bool:
         """Whether this is full inference on a shape with several links to predict."""
-        return self.links == len(positive_hops(shape)) > 1
+        return self.links == most_links(shape) > 1
 
     def after_missing_link(self) -> Residual:
         """What is left if one more hop is missing."""
@@ -91,6 +93,20 @@ class _OneTree:
         return kept
 
 
+@lru_cache(maxsize=2**16)
+def residual_of(select: tuple[Variable, ...], case: Case, missing: frozenset[int]) -> Residual:
+    """What is left of one case of a query graph if its links in the columns ``missing`` are missing."""
+    return Residual(len(missing), *contracted(select, case, missing), len(missing)) if missing else TRIVIAL
+
+
+def _one_grounding(shape: Query, missing: frozenset[int]) -> tuple[Residual, int]:
+    if not isinstance(shape, QueryGraph):
+        return walk(shape, _OneTree(missing))
+    columns = [missing & {atom.relation for atom in case.links} for case in shape.cases]
+    residual = min(residual_of(shape.select, case, own) for case, own in zip(shape.cases, columns, strict=True))
+    return residual, residual.links
+
+
 @lru_cache(maxsize=256)
 def patterns(shape: Query) -> dict[Residual, list[frozenset[int]]]:
     """Each stratum of a shape, easiest first, with the sets of missing hops that give it.
@@ -105,7 +121,7 @@ def patterns(shape: Query) -> dict[Residual, list[frozenset[int]]]:
         sets = [frozenset(draw.sample(hops, 1 + i % len(hops))) for i in range(_MOST_PATTERNS)]
     found = defaultdict(list)
     for missing in sets:
-        residual, links = walk(shape, _OneTree(missing))
+        residual, links = _one_grounding(shape, missing)
         if residual != TRIVIAL and links == residual.implied:
             found[residual].append(missing)
     return dict(sorted(found.items()))

@@ -14,9 +14,11 @@ from torch_kgcr.distributed import shared_map
 from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.graph.query_set import pairs_of
-from torch_kgcr.graph.sparse import first_occurrences
+from torch_kgcr.graph.query_set import joined_pairs, pairs_of
+from torch_kgcr.graph.sparse import distinct_columns, first_occurrences
+from torch_kgcr.memory import chunks
 from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
+from torch_kgcr.query.shapes import type_names
 from torch_kgcr.query.tree import check_query
 from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import classify
@@ -26,6 +28,7 @@ from torch_kgcr.symbolic.grounding import Grounder, negations_remove_answers
 from torch_kgcr.symbolic.plus_h import plus_h
 from torch_kgcr.symbolic.quota import CLASSIC_HARD_ANSWERS, Quota, at_random
 from torch_kgcr.symbolic.residual import Residual, patterns
+from torch_kgcr.symbolic.subgraphs import hard_and_easy, labels_of
 
 SAMPLINGS = ("balanced", "classic", "plus-h")
 _PATIENCE = 4  # The search ends when this many rounds together add under 1% of the target.
@@ -51,7 +54,7 @@ def sample_queries(
     Args:
         kg: The graph.
         types: Names such as ``"2p"``, spellings such as ``"a>&b>"``, or queries whose shapes to copy.
-            By default, the 16 named types.
+            They may be query graphs, and ``"fit"`` is FIT's ten types. By default, the paper's 16 types.
         pairs: The query-answer pairs of each stratum or, in classic sampling, at least of each type.
         sampling: ``"balanced"`` fills each stratum alike, with many narrow queries. ``"plus-h"`` does so by the
             procedure of `Gregucci et al. 2025 <https://arxiv.org/abs/2410.12537>`_, and takes every ``1p`` query.
@@ -80,6 +83,8 @@ def sample_queries(
     if kg.split(split).num_edges == 0:
         raise InputError(f"the graph has no {split} links to sample queries from")
     shapes = _shapes(types)
+    for shape in (shape for shape in shapes if sampling == "plus-h" and not shape.is_tree):
+        raise InputError(f"plus-h is defined for trees, and {shape_name(shape)} is none; sample it balanced or classic")
     if sampling != "classic" and split != "train":
         if num_queries is not None:
             raise InputError(f"num_queries is for classic sampling; a {sampling} set is sized by pairs")
@@ -128,7 +133,7 @@ class _Plan:
 def _shapes(types: Iterable[str | Query] | str | Query | None) -> list[Query]:
     shapes = []
     types = [types] if isinstance(types, Query) else types
-    for kind in QUERY_TYPES if types is None else types.split(",") if isinstance(types, str) else types:
+    for kind in type_names(QUERY_TYPES if types is None else types.split(",") if isinstance(types, str) else types):
         if not isinstance(kind, str):
             check_query(kind)
         shape = parse_shape(kind if isinstance(kind, str) else shape_name(kind))
@@ -220,10 +225,26 @@ class _Search:
             return to_pairs(piece, hard.keys[keep], size)
 
         batch = batch.renumbered()
-        pairs = torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
+        if batch.shape.is_tree:
+            pairs = torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
+        else:
+            pairs = joined_pairs([self._tuples(batch[rows]) for rows in chunks(max(1, len(batch)), 1024)])
         rows = pairs[0].unique_consecutive()
         rows = rows[negations_remove_answers(self.index, batch[rows])]
         return QuerySet([batch[rows].renumbered()], pairs_of(pairs, rows))
+
+    def _tuples(self, batch: QueryBatch) -> Tensor:
+        """The same for query graphs, as positions and answers."""
+        plan, (hard, _) = self.plan, hard_and_easy(self.index, batch, self.plan.max_answers)
+        hard = hard[:, hard[0].bincount(minlength=len(batch))[hard[0]] <= plan.max_hard]
+        if plan.stratum is not None:
+            label, links, table = labels_of(self.index, batch, hard, lenient=True)
+            hard = hard[
+                :,
+                (label == (table.index(plan.stratum) if plan.stratum in table else -1))
+                & (links == plan.stratum.implied),
+            ]
+        return torch.cat([batch.position[hard[:1]], hard[1:]])
 
 
 def _merge(strata: list[QuerySet]) -> QuerySet:
@@ -232,9 +253,8 @@ def _merge(strata: list[QuerySet]) -> QuerySet:
     if len(joined) == 0:
         return joined
     distinct, row = distinct_queries(joined.batches[0])
-    query, answer = _hard(joined)
-    hard = torch.stack([row[query], answer])
-    return QuerySet([distinct.renumbered()], hard[:, answer.argsort()], shortfall=joined.shortfall)
+    hard = torch.cat([row[_hard(joined)[:1]], _hard(joined)[1:]])
+    return QuerySet([distinct.renumbered()], distinct_columns(hard), shortfall=joined.shortfall)
 
 
 def _hard(queries: QuerySet) -> Tensor:

@@ -41,7 +41,7 @@ def learn_adapters(
         known, row = batch.position.sort()
         batch = batch[row[torch.searchsorted(known, order.to(known.device))]]
         batch = batch[torch.isin(batch.position, ranker.audit.query[weights.any(1)])]
-        if len(batch) < 8:
+        if len(batch) < 8 or not batch.shape.is_tree:
             continue
         held_out = min(len(batch) // 3, 300)
         task = AdapterTask(solver, ranker, weights, batch[held_out:], batch[:held_out], steps, generator)
@@ -106,7 +106,8 @@ class AdapterTask(Task):
             parts = [ranker.rank(solver, batch[rows]) for rows in chunks(len(batch), solver.queries_at_once(batch))]
         pair, ranks = map(torch.cat, zip(*parts, strict=True))
         return scatter(
-            (self.weights.cpu()[pair] / ranks).sum(1), ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1]
+            (self.weights.cpu()[pair] / ranks[:, :2]).sum(1),
+            ranker.audit.query.cpu()[pair].unique(return_inverse=True)[1],
         )
 
 

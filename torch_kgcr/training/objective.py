@@ -25,7 +25,7 @@ class Objective:
         self, index: TripleIndex, sets: Mapping[str, QuerySet], rows: Mapping[str, str], full_weight: float
     ) -> None:
         audits = {metric: audit_on(index, queries).only_hard() for metric, queries in sets.items()}
-        listed = [QuerySet(a.queries.batches, torch.stack([a.query, a.answer]), split="val") for a in audits.values()]
+        listed = [QuerySet(a.queries.batches, a.tuples, split="val") for a in audits.values()]
         self.ranker = Ranker(index, audit_on(index, QuerySet.cat(listed)))
         weights = [
             pair_weights(audit, rows[metric], full_weight)[:, None]
@@ -35,7 +35,7 @@ class Objective:
         self.weights = torch.cat(weights) / len(weights)
 
     def __call__(self, solver: Solver) -> float:
-        return float((self.weights.cpu() / self.ranker.ranks(solver)).sum())
+        return float((self.weights.cpu() / self.ranker.ranks(solver)[:, :2]).sum())
 
 
 def validation_sets(queries: QuerySet | Mapping[str, QuerySet]) -> dict[str, QuerySet]:

@@ -148,6 +148,8 @@ def run_recipe(
             raise InputError(
                 f"training takes queries for train and val, and those given for {split} are for {part.split}"
             )
+    for batch in (batch for batch in (queries.batches if queries else ()) if not batch.shape.is_tree):
+        raise InputError(f"a solver is trained on trees, and {batch.type} is none; choose with queries.select(types)")
     check_no_leak(solver, kg, "val")
     own = recipe.querying
     if val is None:

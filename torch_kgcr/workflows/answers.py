@@ -17,7 +17,7 @@ class Answer:
     """One answer.
 
     Attributes:
-        entity: Its name.
+        entity: Its name or, with several answer variables, that of the first.
         score: Its truth value, which is 1 if it is known. From a solver that has none, the softmax of its score.
         known: Whether the graph's links alone give it.
         links: Its best grounding, from the anchors on: ``head``, ``relation``, ``tail``, ``score`` and ``known``.
@@ -26,6 +26,7 @@ class Answer:
         unnegated: The truth of "no negated branch holds", which is 1 where there is none.
         worth: The score that ``links`` and ``unnegated`` come to.
         more: How many other groundings raise that to ``score``.
+        entities: The entity of each answer variable, in the order of the ``SELECT``.
     """
 
     entity: str
@@ -37,6 +38,7 @@ class Answer:
     unnegated: float = 1.0
     worth: float = 1.0
     more: int = 0
+    entities: tuple[str, ...] = ()
 
     def chain(self) -> list[str]:
         """Returns the links in words, with the score of each predicted one."""
@@ -62,20 +64,34 @@ class Answers(list[Answer]):
         question: The question, in SPARQL.
         notes: Sentences on any relation of the question that cannot apply to its entity.
         meaning: What the score of a predicted answer is, in a sentence.
+        variables: The names of the answer variables, if there are several.
     """
 
     question = meaning = ""
     notes: Sequence[str] = ()
+    variables: Sequence[str] = ()
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns the answers as dictionaries."""
-        keys = "entity", "name", "score", "known", "links", "unnegated", "worth", "more"
-        return [{key: value for key in keys if (value := getattr(answer, key)) is not None} for answer in self]
+        keys = "score", "known", "links", "unnegated", "worth", "more"
+        return [self._named(answer) | {key: getattr(answer, key) for key in keys} for answer in self]
+
+    def _named(self, answer: Answer) -> dict[str, Any]:
+        if not self.variables:
+            return {"entity": answer.entity} | ({} if answer.name is None else {"name": answer.name})
+        names = {} if answer.name is None else {"names": [answer.labels[entity] for entity in answer.entities]}
+        return {"entities": list(answer.entities)} | names
 
     def to_frame(self) -> pd.DataFrame:
-        """Returns a table with one row for each answer."""
+        """Returns a table with one row for each answer. Several variables have a column each, such as ``?drug``."""
         rows = [(a.entity, a.name, a.score, a.known, "; ".join(a.reasons())) for a in self]
         table = pd.DataFrame(rows, columns=["entity", "name", "score", "known", "links"])
+        for i, variable in enumerate(self.variables):
+            table.insert(len(table.columns) - 3, f"?{variable}", entities := [a.entities[i] for a in self])
+            if table["name"].notna().any():
+                table.insert(len(table.columns) - 3, f"?{variable} name", [self[0].labels[name] for name in entities])
+        if self.variables:
+            return table.drop(columns=["entity", "name"])
         return table if table["name"].notna().any() else table.drop(columns="name")
 
     def _sentences(self) -> list[str]:
@@ -95,7 +111,11 @@ def answers_table(found: Sequence[Answers]) -> pd.DataFrame:
         asked = {"question": number, "sparql": answers.question, "note": " ".join(answers.notes)}
         rows += [asked | row | {"links": in_ascii(row["links"])} for row in answers.to_frame().to_dict("records")]
         rows += [] if answers else [asked | {"note": asked["note"] or "No answers."}]
-    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"known": "boolean"})
-    table = table.drop(columns=[name for name in ("name", "note") if (table[name].fillna("") == "").all()])
+    variables = dict.fromkeys(
+        column for answers in found if answers.variables for column in answers.to_frame().columns[:-3]
+    )
+    table = pd.DataFrame(rows, columns=[*_COLUMNS[:4], *variables, *_COLUMNS[4:]]).astype({"known": "boolean"})
+    table = table.drop(columns=["entity"] * (len(found) > 0 and all(answers.variables for answers in found)))
+    table = table.drop(columns=[name for name in ("name", "note") if (table[name].isna() | (table[name] == "")).all()])
     table.attrs["meaning"] = next((answers.meaning for answers in found if answers.meaning), "")
     return table

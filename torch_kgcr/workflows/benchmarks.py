@@ -106,7 +106,9 @@ def generate(
         if common.leads():
             write_queries(out, kg, sets, overwrite=overwrite, compress=compress, portable=types is None)
             common.log.info("Wrote %s", out)
-            if types is not None and (new := [kind for kind in sets[0].types if kind not in BETAE_TYPES]):
+            if types is not None and (
+                new := [b.type for b in sets[0].batches if b.shape.is_tree and b.type not in BETAE_TYPES]
+            ):
                 common.log.info("KGReasoning, GNN-QE and ULTRA cannot load a folder with %s.", ", ".join(new))
     short = [
         {"split": part.split, "type": kind, "reduces_to": label, "short_by": count}

@@ -49,7 +49,7 @@ def compare(
         models: Predictors and solvers, or their files. The keys of a dictionary name them.
         queries: The queries, or their file or folder. By default those of the graph's own folder, or else a sample.
         solvers: The solvers to run on each predictor. By default ``cqd``, ``cqd-hybrid``, ``calibrated`` and, up to
-            2,000 entities, ``qto``. With several models, their names are ``model/solver``.
+            2,000 entities, ``qto`` and, for query graphs, ``fit``. With several models, a name is ``model/solver``.
         scores: ``.npy`` files of scores made elsewhere. Or, by name, anything that
             :func:`~torch_kgcr.evaluate_queries` takes.
         tune: Whether to choose the settings of every solver first, on the same validation queries.
@@ -99,6 +99,7 @@ def compare(
                 given[name] = method[rows.sort().values.cpu().numpy()]
             check_scores(given[name], chosen, kg, f"the scores {name!r}")
 
+        plan = _plan(loaded, solvers or methods.search_solvers(kg, chosen))
         val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress) if tune else None
         ours = {}
         for name, (solver, model) in plan.items():
@@ -124,12 +125,13 @@ def compare(
             results = report.solvers[name] = evaluate_queries(method, chosen, kg, split, seed=seed, progress=progress)
             flag = common.partial_flag(plan[name][1] if name in plan else None)
             used = {"settings": saved_settings(method)} if isinstance(method, BeamSearch) else {}
-            summary["solvers"][name] = clock.lap({"solver": name, "rows": results.rows()} | used | flag)
+            summary["solvers"][name] = clock.lap({"solver": name} | results.summary() | used | flag)
             summary |= flag
         common.note_stale(results)
         report.audit, report.comparison = results.audit, Comparison(report.solvers, seed=seed)
         report.caveats += [] if published is None else unlike_published(published, kg, results.audit)
         report.caveats += {note for model in loaded.values() for note in common.pretraining_note(model)}
+        report.caveats += methods.unrolling_note(ours | baselines, chosen)
         if loaded and split_name(split) == "val":
             report.caveats.append("Models are chosen, calibrated and tuned on validation links, so these flatter them.")
     summary["means"] = [row for row in report.comparison.rows() if row["type"] == MEAN]

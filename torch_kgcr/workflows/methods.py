@@ -1,6 +1,6 @@
 """The solvers of an experiment: which they are, how they are tuned, and the baselines beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,18 +10,27 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.comparison import BASELINES
 from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.nn import CQD, AnswerFrequency, Distrust, Predictor, RelaxedPaths, Solver, make_solver
+from torch_kgcr.nn import CQD, FIT, AnswerFrequency, Distrust, Predictor, RelaxedPaths, Solver, make_solver
 from torch_kgcr.nn.registry import settings_of
-from torch_kgcr.query import parse_shape
+from torch_kgcr.query import QueryGraph, parse_shape
 from torch_kgcr.symbolic import sample_queries
 from torch_kgcr.workflows.common import log
 
 _EXACT_UP_TO = 2000  # Entities. On larger graphs, QTO alone would take longer than all the rest.
 
 
-def search_solvers(kg: KnowledgeGraph) -> list[str]:
+def search_solvers(kg: KnowledgeGraph, queries: QuerySet | None = None) -> list[str]:
     """The names of the solvers that are tried on a predictor by default."""
-    return ["cqd", "cqd-hybrid", *["qto"] * (kg.num_nodes <= _EXACT_UP_TO), "calibrated"]
+    shapes = [batch.shape for batch in (queries.batches if queries else ()) if isinstance(batch.shape, QueryGraph)]
+    exact = ["qto", "fit"] if shapes and all(FIT.takes(case) for shape in shapes for case in shape.cases) else ["qto"]
+    return ["cqd", "cqd-hybrid", *exact * (kg.num_nodes <= _EXACT_UP_TO), "calibrated"]
+
+
+def unrolling_note(solvers: Mapping[str, object], queries: QuerySet) -> list[str]:
+    """The caveat for solvers that know trees only, if they meet query graphs."""
+    names = [name for name, own in solvers.items() if getattr(type(own), "score_graphs", None) is Solver.score_graphs]
+    note = f"These know trees only, and answer a query graph as the tree that it unrolls into: {', '.join(names)}."
+    return [note] if names and not all(batch.shape.is_tree for batch in queries.batches) else []
 
 
 def check_tunable(split: str) -> None:

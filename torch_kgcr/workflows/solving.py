@@ -101,7 +101,8 @@ def evaluate(
         results = evaluate_queries(method, chosen, kg, split, seed=seed, checkpoint=checkpoint, progress=progress)
         common.note_stale(results)
         report.audit, report.solvers = results.audit, {name: results}
-    return clock.result({"solver": name, "rows": results.rows()}, report, loaded)
+        report.caveats += methods.unrolling_note({name: method}, chosen)
+    return clock.result({"solver": name} | results.summary(), report, loaded)
 
 
 def evaluate_links(
@@ -180,14 +181,14 @@ def run(
             keep(model.record, metrics)
             summary["link_prediction"] = clock.lap(link_summary(metrics))
             val = methods.tuning_queries(kg, test.types, max(1, pairs // 2), seed=seed, progress=progress)
-            names = methods.search_solvers(kg)
+            names = methods.search_solvers(kg, test)
             if any(map(len, val.values())):
                 model.record.solvers = tune_solvers(model, kg, val, names, seed=seed, progress=progress)
         summary["tuning"] = clock.lap({"solvers_by_validation_mrr": list(model.record.solvers)})
         solvers = {name: make_solver(name, model, kg.observed("test")) for name in names}
         for name, solver in (solvers | methods.baselines(kg, "test", model, solvers["cqd"])).items():
             report.solvers[name] = evaluate_queries(solver, test, kg, seed=seed, progress=progress)
-            found = {"rows": report.solvers[name].rows()}
+            found = report.solvers[name].summary()
             if len(report.classic):
                 report.classic_solvers[name] = evaluate_queries(solver, classic, kg, seed=seed, progress=progress)
                 found["classic_rows"] = report.classic_solvers[name].rows()

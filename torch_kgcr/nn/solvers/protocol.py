@@ -119,7 +119,7 @@ class Solver(Module, ABC):
         """Scores queries of one shape.
 
         Args:
-            batch: ``B`` queries, on the solver's device and with ids that are in range.
+            batch: ``B`` trees, on the solver's device and with ids that are in range.
 
         Returns:
             ``[B, num_nodes]`` scores. Higher is better, and a query's scores do not depend on the others.
@@ -129,6 +129,17 @@ class Solver(Module, ABC):
         """Returns :meth:`score_batch` of each of some ``batches``. Ours run their hops in step, to share work."""
         return [self.score_batch(batch) for batch in batches]
 
+    def score_graphs(self, batch: QueryBatch) -> Tensor:
+        """Scores query graphs of one shape. By default, each answer variable as the tree that the graph unrolls into.
+
+        Args:
+            batch: ``B`` queries with ``k`` answer variables.
+
+        Returns:
+            ``[B, k, num_nodes]`` scores.
+        """
+        return torch.stack(self.score_batches(batch.unrolled()), dim=1)
+
     def forward(self, queries: Queries) -> Tensor:
         """Scores every entity as an answer of each query.
 
@@ -136,20 +147,30 @@ class Solver(Module, ABC):
             queries: ``B`` queries by id, of any shapes: a :class:`~torch_kgcr.QuerySet`, or a list of trees.
 
         Returns:
-            ``[B, num_nodes]`` scores, in the order of the queries.
+            ``[B, num_nodes]`` scores, in the order of the queries. If some have ``k`` answer variables, it is
+            ``[B, k, num_nodes]``, with zeros for the variables that a query lacks.
         """
         queries, scores = self._checked(queries), None
         with self.caching():
             for group in self.groups(queries):
-                for batch, values in zip(group, self.score_batches(group), strict=True):
+                made = self.score_batches(group) if group[0].shape.is_tree else [self.score_graphs(*group)]
+                for batch, values in zip(group, made, strict=True):
                     if scores is None:
-                        scores = values.new_empty(len(queries), self.num_nodes)
-                    scores.index_copy_(0, batch.position, values)
-        return torch.empty(0, self.num_nodes, device=self.observed.device) if scores is None else scores
+                        new = values.new_empty if queries.arity == 1 else values.new_zeros
+                        scores = new(len(queries), queries.arity, self.num_nodes)
+                    scores[:, : batch.shape.arity].index_copy_(
+                        0, batch.position, values.reshape(len(batch), -1, self.num_nodes)
+                    )
+        return torch.empty(0, self.num_nodes, device=self.observed.device) if scores is None else scores.squeeze(1)
 
     def groups(self, queries: QuerySet) -> Iterator[list[QueryBatch]]:
         """Yields ``queries`` in groups of batches that fit the memory budget together."""
-        return similar_groups(queries.batches, self.queries_at_once)
+
+        def at_once(batch: QueryBatch) -> int:
+            trees = [batch] if batch.shape.is_tree else batch[:0].unrolled()
+            return max(1, min(map(self.queries_at_once, trees)) // len(trees))
+
+        return similar_groups(queries.batches, at_once)
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         """Returns how many queries of the shape of ``batch`` fit the memory budget together."""
@@ -207,9 +228,15 @@ def similar_groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch]
     """Groups of queries of any shapes, in which ``at_once(batch)`` queries of that batch would fill one.
 
     Queries with the same relations need much of the same work, so they go in order of those, the last hop first.
+    A batch of query graphs shares no group.
     """
-    if not batches:
-        return
+    for batch in (batch for batch in batches if not batch.shape.is_tree):
+        yield from _groups([batch], at_once)
+    if trees := [batch for batch in batches if batch.shape.is_tree]:
+        yield from _groups(trees, at_once)
+
+
+def _groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch], int]) -> Iterator[list[QueryBatch]]:
     width = max(batch.relations.shape[1] for batch in batches)
     hops = torch.cat([F.pad(2 * b.relations + b.inverse, (width - b.relations.shape[1], 0), value=-1) for b in batches])
     order = torch.arange(len(hops), device=hops.device)

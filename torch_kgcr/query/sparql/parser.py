@@ -1,24 +1,29 @@
-"""SPARQL text as query trees. rdflib does the parsing."""
+"""SPARQL text as queries. rdflib does the parsing."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.query.sparql.cases import query_graph
 from torch_kgcr.query.sparql.patterns import (
     Alternatives,
-    Condition,
+    Negated,
+    NoTree,
     Path,
     Pattern,
     Term,
     Triple,
+    Values,
     grow,
     refuse,
     variables_of,
 )
 from torch_kgcr.query.sparql.terms import XSD, is_absolute, literal_name
 from torch_kgcr.query.tree import Entity, Query, Union, check_query
+from torch_kgcr.query.unrolling import simplest
 
 MAX_CHARACTERS = 50_000
 
@@ -61,13 +66,14 @@ class Select(NamedTuple):
 
 
 def parse_query(text: str) -> Query:
-    """Reads a SPARQL query. Any form that a tree cannot hold is refused by name.
+    """Reads a SPARQL query. Any form that is not supported is refused by name.
 
     Args:
-        text: A ``SELECT`` of one variable. See :doc:`queries`.
+        text: A ``SELECT``. See :doc:`queries`.
 
     Returns:
-        The query tree, by name. ``LIMIT`` is no part of a tree: :func:`~torch_kgcr.query.parse_select` returns it.
+        The query by name: a tree or, if it is none, a :class:`QueryGraph`. ``LIMIT`` is no part of it:
+        :func:`~torch_kgcr.query.parse_select` returns it.
 
     Example:
         >>> parse_query("SELECT ?x { ?x :treats :flu }") == Entity("flu").follow("treats", inverse=True)
@@ -118,6 +124,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.prefixes, self.base = dict(_PREFIXES), ""
+        self.variables: list[str] = []  # As they are met.
 
     def select(self, text: str) -> Select:
         from pyparsing import ParseBaseException
@@ -152,17 +159,22 @@ class _Reader:
                 raise refuse(name)
         if body.limitoffset and body.limitoffset.offset:
             raise refuse("OFFSET")
+        self.variables = []
         patterns = self.group(body.where, set())
         if any(item.var is None for item in body.projection or []):
             raise refuse("an expression or an aggregate in SELECT")
         bound = variables_of(patterns)
-        selected = {str(item.var) for item in body.projection or []} or {name for name in bound if name[0] != " "}
-        if len(selected) != 1:
-            raise refuse("more than one selected variable" if selected else "a query without a variable")
-        if not selected <= bound:
-            raise InputError(f"the selected variable ?{min(selected)} is in no positive triple pattern")
-        query = grow(patterns, min(selected))
-        check_query(query)
+        selected = [str(item.var) for item in body.projection or []] or [
+            name for name in self.variables if name in bound
+        ]
+        if not (selected := list(dict.fromkeys(selected))):
+            raise refuse("a query without a variable")
+        for name in (name for name in selected if name not in bound):
+            raise InputError(f"the selected variable ?{name} is in no positive triple pattern")
+        query = None
+        with suppress(NoTree):
+            query = grow(patterns, selected[0]) if len(selected) == 1 else None
+        check_query(query := query or simplest(query_graph(patterns, selected, self.variables)))
         return Select(query, int(body.limitoffset.limit) if body.limitoffset and "limit" in body.limitoffset else None)
 
     def group(self, node: Any, outer: set[str]) -> list[Pattern]:
@@ -182,8 +194,9 @@ class _Reader:
                 groups = [self.group(graph, outer) for graph in part.graph]
                 patterns += groups[0] if len(groups) == 1 else [Alternatives(groups)]
             elif part.name == "InlineData" and len(part.var or []) == 1 and part.value:
+                self.variables.append(str(part.var[0]))
                 values = [self.term(row[0] if isinstance(row, list | ParseResults) else row) for row in part.value]
-                patterns.append(Condition(str(part.var[0]), Union.of(v for v in values if isinstance(v, Entity))))
+                patterns.append(Values(str(part.var[0]), [value for value in values if isinstance(value, Entity)]))
             elif part.name == "MinusGraphPattern":  # It sees the patterns before it, and a filter its whole group.
                 patterns.append(self.negation("MINUS", self.group(part.graph, outer), variables_of(patterns), outer))
             elif part.name == "Filter":
@@ -195,17 +208,16 @@ class _Reader:
             self.negation("FILTER NOT EXISTS", self.group(f, outer | scope), scope, outer) for f in filters
         ]
 
-    def negation(self, keyword: str, inner: list[Pattern], scope: set[str], outer: set[str]) -> Condition:
+    def negation(self, keyword: str, inner: list[Pattern], scope: set[str], outer: set[str]) -> Negated:
         shared = variables_of(inner) & (scope | outer)
-        if len(shared) > 1:
-            raise refuse(f"a cycle ({keyword} shares ?{' and ?'.join(sorted(shared))} with the rest)")
-        if not shared & scope:
+        if not shared & scope and (keyword == "MINUS" or not scope):  # Such a MINUS would remove nothing.
             raise refuse(f"a {keyword} that shares no variable with a positive pattern (nothing but negation)")
-        return Condition(min(shared), ~grow(inner, min(shared)))
+        return Negated(shared, inner)
 
     def term(self, node: Any) -> Term:
         match type(node).__name__, getattr(node, "name", None):
             case "Variable", _:
+                self.variables.append(str(node))
                 return str(node)
             case "BNode", _:
                 return f" {node}"  # No variable has a space, and * selects no blank node.

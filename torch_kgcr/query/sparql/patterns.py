@@ -12,10 +12,14 @@ Term = str | Entity  # A string is a variable.
 Path = Callable[[Query, bool], Query]  # From the entities at one end to those at the other; backwards if told so.
 
 
+class NoTree(Exception):
+    """Some patterns have a cycle, or a part that nothing joins to the rest."""
+
+
 def refuse(what: str) -> InputError:
-    """The error for a form that no query tree can hold."""
+    """The error for a form that no query can hold."""
     return InputError(
-        f"{what} is not supported: a query is a tree of triple patterns, UNION, MINUS and FILTER NOT EXISTS"
+        f"{what} is not supported: a query has triple patterns, UNION, VALUES, MINUS and FILTER NOT EXISTS"
     )
 
 
@@ -33,15 +37,23 @@ class Triple:
 
 
 @dataclass(eq=False)
-class Condition:
-    """A finished tree on one variable: a negated group, or VALUES."""
+class Values:
+    """The entities that one variable may be."""
 
     variable: str
-    query: Query
+    entities: list[Entity]
 
     @property
     def variables(self) -> set[str]:
         return {self.variable}
+
+
+@dataclass(eq=False)
+class Negated:
+    """A MINUS or a FILTER NOT EXISTS, with the variables that it shares with the rest."""
+
+    variables: set[str]
+    inner: list[Pattern]
 
 
 @dataclass(eq=False)
@@ -55,7 +67,7 @@ class Alternatives:
         return variables_of([pattern for group in self.groups for pattern in group])
 
 
-Pattern = Triple | Condition | Alternatives
+Pattern = Triple | Values | Negated | Alternatives
 
 
 def variables_of(patterns: list[Pattern]) -> set[str]:
@@ -70,7 +82,7 @@ def grow(patterns: list[Pattern], root: str, given: dict[str, Query] | None = No
 
     def at(variable: str) -> Query:
         if variable in visited:
-            raise refuse(f"a cycle (through ?{variable})")
+            raise NoTree
         visited.add(variable)
         touching = [pattern for pattern in remaining if variable in pattern.variables]
         for pattern in touching:
@@ -84,23 +96,24 @@ def grow(patterns: list[Pattern], root: str, given: dict[str, Query] | None = No
         )
 
     def branch(pattern: Pattern, variable: str) -> Query:
-        if isinstance(pattern, Condition):
-            return pattern.query
+        if isinstance(pattern, Values):
+            return Union.of(pattern.entities)
+        if isinstance(pattern, Negated):
+            if len(pattern.variables) > 1:
+                raise NoTree
+            return ~grow(pattern.inner, variable)
         if isinstance(pattern, Triple):
             backwards = pattern.subject == variable
             other = pattern.object if backwards else pattern.subject
             return pattern.path(other if isinstance(other, Entity) else at(other), backwards)
         outside = variables_of([other for other in patterns if other is not pattern]) | {root, *given}
         shared = pattern.variables & outside
-        if len(shared) > 2:
-            raise refuse("a UNION that shares more than two variables with the rest of the query")
-        for name in sorted(shared):
-            if any(name not in variables_of(group) for group in pattern.groups):
-                raise refuse(f"a UNION with a branch that lacks ?{name}")
+        if len(shared) > 2 or not all(shared <= variables_of(group) for group in pattern.groups):
+            raise NoTree
         source = {name: at(name) for name in shared - {variable}}
         return Union.of(grow(group, variable, source) for group in pattern.groups)
 
     tree = at(root)
     if remaining or not visited.issuperset(given):
-        raise refuse(f"a disconnected pattern (one that no variables join to ?{root})")
+        raise NoTree
     return tree

@@ -1,7 +1,8 @@
-"""Query trees as SPARQL."""
+"""Queries as SPARQL."""
 
 from itertools import count
 
+from torch_kgcr.query.graph import Atom, Case, QueryGraph
 from torch_kgcr.query.sparql.terms import spell
 from torch_kgcr.query.tree import Entity, Negation, Projection, Query, Union, check_query
 
@@ -14,7 +15,7 @@ def to_sparql(query: Query, namespace: str = "") -> str:
         namespace: The IRI that the prefix ``:`` stands for. Names that are not IRIs or literals have that prefix.
 
     Returns:
-        One line: a ``SELECT`` of ``?x``, after a ``PREFIX`` if it needs one.
+        One line: a ``SELECT``, which for a tree is of ``?x``, after a ``PREFIX`` if it needs one.
 
     Example:
         >>> from torch_kgcr import Entity
@@ -44,5 +45,22 @@ def to_sparql(query: Query, namespace: str = "") -> str:
                 return [" UNION ".join(group(branch, variable) for branch in branches)]
         return [pattern for branch in node.children for pattern in patterns(branch, variable)]
 
-    body = group(query, "?x")
-    return f"PREFIX : <{namespace}> " * (" :" in body) + f"SELECT DISTINCT ?x WHERE {body}"
+    select, body = _of_graph(query) if isinstance(query, QueryGraph) else ("?x", group(query, "?x"))
+    return f"PREFIX : <{namespace}> " * (" :" in body) + f"SELECT DISTINCT {select} WHERE {body}"
+
+
+def _of_graph(query: QueryGraph) -> tuple[str, str]:
+    def triples(atoms: tuple[Atom, ...]) -> list[str]:
+        ends = ([spell(end.name) if isinstance(end, Entity) else repr(end) for end in atom[::2]] for atom in atoms)
+        return [
+            f"{head} {spell(atom.relation, entity=False)} {tail} ."
+            for atom, (head, tail) in zip(atoms, ends, strict=True)
+        ]
+
+    def group(case: Case) -> str:
+        values = [f"VALUES {variable} {{ {spell(entity.name)} }}" for variable, entity in case.fixed]
+        filters = [f"FILTER NOT EXISTS {{ {' '.join(triples(atoms))} }}" for atoms in case.negated]
+        return " ".join(["{", *values, *triples(case.links), *filters, "}"])
+
+    body = " UNION ".join(map(group, query.cases))
+    return " ".join(map(repr, query.select)), body if len(query.cases) == 1 else f"{{ {body} }}"

@@ -1,28 +1,32 @@
 """Beam search with fuzzy logic over the scores of a link predictor."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from itertools import islice
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.errors import InputError, unknown
-from torch_kgcr.graph import Queries, QueryBatch
+from torch_kgcr.errors import InputError, require_positive, unknown
+from torch_kgcr.graph import Queries, QueryBatch, QuerySet
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.graph.edges import check_ids, sizes_of
 from torch_kgcr.graph.sparse import unrolled
-from torch_kgcr.memory import fitting, tile_rows
+from torch_kgcr.memory import chunks, fitting, tile_rows
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
 from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam
-from torch_kgcr.nn.solvers.search.explanation import Account, accounts
+from torch_kgcr.nn.solvers.search.explanation import Account, Found, accounts
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop, values_in_step
+from torch_kgcr.nn.solvers.search.groundings import GroundingSearch, searches_at_once
+from torch_kgcr.symbolic.exact import batch_answers
+from torch_kgcr.symbolic.join import take
 
 BEAMS = (8, 32, 128)
 
@@ -96,11 +100,37 @@ class BeamSearch(Solver):
         return BeamSearch.score_batches(self, [batch])[0]
 
     def score_batches(self, batches: Sequence[QueryBatch]) -> list[Tensor]:
-        self._highest = torch.zeros((), device=self.observed.device)
-        values, self.at_anchors = values_in_step(self, batches), True
-        if self._highest.isnan():
-            raise InputError("the model gave a NaN score; its training may have diverged")
+        values = values_in_step(self, batches)
+        self.check_scores()
         return values
+
+    def score_graphs(self, batch: QueryBatch) -> Tensor:
+        """Scores query graphs by a search over their groundings. See :meth:`best`.
+
+        Args:
+            batch: ``B`` queries with ``k`` answer variables.
+
+        Returns:
+            ``[B, k, num_nodes]``: each entity's score over the tuples that have it, and 0 if the search met none.
+        """
+        parts = chunks(len(batch), searches_at_once(self._graph_beam, self.num_nodes))
+        return torch.cat([self._searched(batch[rows]).marginals() for rows in parts])
+
+    @property
+    def _graph_beam(self) -> int:
+        return getattr(self, "beam", None) or 64
+
+    def _searched(self, batch: QueryBatch) -> GroundingSearch:
+        with self.caching():
+            search = GroundingSearch(self, batch, self._graph_beam)
+        self.check_scores()
+        return search
+
+    def check_scores(self) -> None:
+        """Ends a search, and refuses it if the model gave a NaN, which a beam would drop unseen."""
+        highest, self._highest, self.at_anchors = self._highest, torch.zeros((), device="cpu"), True
+        if highest.isnan():
+            raise InputError("the model gave a NaN score; its training may have diverged")
 
     def kind_of(self, hop: Hop) -> Hashable:
         """Returns what :meth:`project` reads of a ``hop`` beyond its relations. Hops of one kind are made as one."""
@@ -119,7 +149,7 @@ class BeamSearch(Solver):
 
         Args:
             query: The query, by id.
-            answers: The entities to explain.
+            answers: The entities to explain or, with several answer variables, the tuples.
 
         Returns:
             For each answer, the links of its best grounding, from the anchors on. Every branch of a union is there,
@@ -133,22 +163,78 @@ class BeamSearch(Solver):
         """Returns the ``links`` of :meth:`explain` for a ``query`` and its ``answers``, with what they are worth."""
         return self._accounts(query, answers, self.sums_groundings)
 
-    def _accounts(self, query: Queries, answers: Iterable[int] | Tensor, sums: bool) -> list[Account]:
-        queries = self._checked(query)
-        if len(queries) != 1:
-            raise InputError(f"explain takes one query, got {len(queries)}")
+    @torch.no_grad()
+    def best(
+        self, query: Queries, top: int = 10, known: bool = False, keep: Callable[[tuple[int, ...]], bool] | None = None
+    ) -> list[Found]:
+        """The best answers of one query, with their reasons.
+
+        A query graph's variables are bound one at a time. At each, the model scores the rows of the ``beam`` best
+        partial groundings, and observed links are followed from 64 times as many. A solver without a beam has 64.
+        No table of all tuples is held.
+
+        Args:
+            query: The query, by id.
+            top: The most answers to give.
+            known: Whether to include the answers that the observed links alone give.
+            keep: A test that the entities of an answer must pass.
+
+        Returns:
+            For each answer, from the best on: its ``entities``, its ``score``, and an ``account`` with its ``links``.
+
+        Example:
+            >>> from torch_kgcr import parse_query, read_graph, train
+            >>> from torch_kgcr.nn import CalibratedCQD
+            >>> kg = read_graph("umls")
+            >>> solver = CalibratedCQD(train(kg, "n3", hidden_channels=16, epochs=1), kg.train)
+            >>> query = parse_query("SELECT ?drug ?disease { :virus :causes ?disease . ?drug :treats ?disease }")
+            >>> (found,) = solver.best(kg.encode([query]), top=1)
+            >>> len(found.entities), len(found.account.links)
+            (2, 2)
+        """
+        require_positive(top=top)
+        if (batch := self._only(query)).shape.is_tree:
+            value = self(QuerySet([batch]))[0]
+            value = value if known else value.index_fill(0, batch_answers(self.observed, batch)[1], 0)
+            tuples = torch.arange(self.num_nodes, device=value.device)[:, None]
+        else:
+            search = self._searched(batch)
+            found = search.tuples() if known else search.unknown(search.tuples())
+            value, tuples = found["value"], torch.stack([found[own] for own in search.select], dim=1)
+        order = value.argsort(descending=True, stable=True)[: int((value > 0).sum())]
+        ranked = ((row, tuple(tuples[row].tolist())) for part in order.split(256) for row in part.tolist())
+        chosen = dict(islice((pair for pair in ranked if keep is None or keep(pair[1])), top))
+        if batch.shape.is_tree:
+            reasons = self.account(QuerySet([batch]), list(chosen))
+        else:
+            reasons = [search.account(take(found, order.new_tensor([row]))) for row in chosen]
+        return list(map(Found, chosen.values(), value[list(chosen)].tolist(), reasons))
+
+    def _only(self, query: Queries) -> QueryBatch:
+        if len(queries := self._checked(query)) != 1:
+            raise InputError(f"this takes one query, got {len(queries)}")
+        return queries.batches[0]
+
+    def _accounts(self, query: Queries, answers: Iterable[Any] | Tensor, sums: bool) -> list[Account]:
+        if not (batch := self._only(query)).shape.is_tree:
+            search = self._searched(batch)
+            found = search.tuples()
+            tuples = torch.stack([found[own] for own in search.select], dim=1)
+            rows = (take(found, (tuples == torch.as_tensor(one, device=tuples.device)).all(1)) for one in answers)
+            return [search.account(row) if len(row["query"]) else Account([], 1.0, 0.0, 0) for row in rows]
         targets = torch.tensor([int(answer) for answer in answers], dtype=torch.long, device=self.observed.device)
         check_ids(targets, self.num_nodes, "entity")
         with self.caching():
-            found, self.at_anchors = accounts(FuzzyAlgebra(self, queries.batches[0]), targets, sums), True
-        return found
+            traced = accounts(FuzzyAlgebra(self, batch), targets, sums)
+        self.check_scores()
+        return traced
 
     def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         """``[B, num_nodes]``: the model's raw scores, in float32."""
         self.rows_scored += len(head_index)
         options = {"rerank": self.reranks} if isinstance(scorer := self.scorer, BoundFusion) else {}
         scores = scorer.score_tails(head_index, rel_type, **options).float()
-        self._highest = scores.detach().amax().maximum(self._highest)  # A beam would drop a NaN unseen.
+        self._highest = scores.detach().amax().maximum(self._highest.to(scores.device))
         return scores
 
     @property

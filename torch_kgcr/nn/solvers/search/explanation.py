@@ -29,6 +29,20 @@ class Account(NamedTuple):
     more: int
 
 
+class Found(NamedTuple):
+    """One answer of :meth:`~torch_kgcr.nn.BeamSearch.best`.
+
+    Attributes:
+        entities: The value of each answer variable.
+        score: Its score.
+        account: Its reasons.
+    """
+
+    entities: tuple[int, ...]
+    score: float
+    account: Account
+
+
 def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account]:
     """The account of each answer of the algebra's one query. ``sums`` says whether other groundings count."""
     solver, index = algebra.solver, algebra.solver.observed

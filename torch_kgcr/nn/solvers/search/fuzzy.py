@@ -35,7 +35,10 @@ class Search(Protocol):
     observed: TripleIndex
     at_anchors: bool
     domains: Domains | None
+    sums_groundings: bool
 
+    @property
+    def tile_height(self) -> int: ...
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor: ...
     def kind_of(self, hop: Hop) -> Hashable: ...
     def negate(self, values: Tensor) -> Tensor: ...
@@ -105,6 +108,13 @@ def after_hop(solver: Search, source: Tensor | Beam, hop: Hop) -> Tensor:
     return values * (
         domains.allow(source.entity, hop.rel_type) if isinstance(source, Beam) else domains.tails(hop.rel_type)
     )
+
+
+def link_rows(solver: Search, head: Tensor, rel: Tensor, negated: bool, at_anchors: bool) -> Tensor:
+    """``[B, N]``: the truth of each link, observed or not, of some rows."""
+    solver.at_anchors = at_anchors
+    values = solver.project(Beam.of_anchors(head), Hop(rel, "", 0, negated))
+    return values if solver.domains is None else values * solver.domains.allow(head, rel)
 
 
 def values_in_step(solver: Search, batches: Sequence[QueryBatch]) -> list[Tensor]:

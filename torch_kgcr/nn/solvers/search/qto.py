@@ -17,8 +17,6 @@ from torch_kgcr.nn.solvers.search.base import BeamSearch, raise_to, softmax_
 from torch_kgcr.nn.solvers.search.beam import Beam, Tile, tiles
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
 
-CEILING = 0.9999
-
 
 @register("qto")
 class QTO(BeamSearch):
@@ -36,6 +34,7 @@ class QTO(BeamSearch):
             number, it scores the rows of each variable's best entities only. Observed links are followed from all.
     """
 
+    ceiling = 0.9999
     grid = {"t_norm": tuple(T_NORMS), "negation_scale": (3.0, 6.0)}
 
     def __init__(
@@ -118,15 +117,19 @@ class QTO(BeamSearch):
             cache.store(keys[absent], count, columns, values)
         yield absent, offsets(count)[:-1], count, columns, values
 
+    def scale(self, softmax: Tensor, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        """Returns the ``[B]`` factors on the ``softmax`` of the rows of ``head_index`` and ``rel_type``."""
+        return self.observed.span(head_index, rel_type)[1].clamp(min=1)
+
     def _entries(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Sparse rows of predictions: their lengths, and the column and the truth value of each entry."""
         softmax = softmax_(self.score_rows(head_index, rel_type))
-        scale = self.observed.span(head_index, rel_type)[1].clamp(min=1)
+        scale = self.scale(softmax, head_index, rel_type)
         row, column = (softmax >= self.threshold / scale[:, None]).nonzero().T
         return (
             torch.bincount(row, minlength=len(head_index)),
             column,
-            (softmax[row, column] * scale[row]).clamp(max=CEILING),
+            (softmax[row, column] * scale[row]).clamp(max=self.ceiling),
         )
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:

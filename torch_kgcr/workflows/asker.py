@@ -1,0 +1,265 @@
+"""One graph and one model, for any number of questions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
+from torch_kgcr.graph.domains import Domains
+from torch_kgcr.io.sheets import with_names
+from torch_kgcr.nn import BeamSearch, CalibratedCQD, Link, Solver, make_solver
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.odds import meaning
+from torch_kgcr.nn.record import record_of
+from torch_kgcr.nn.solvers.factory import default_solver
+from torch_kgcr.nn.solvers.search.explanation import Account
+from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
+from torch_kgcr.query.graph import QueryGraph
+from torch_kgcr.query.sparql.terms import RDF_TYPE, local_name
+from torch_kgcr.query.unrolling import simplest
+from torch_kgcr.symbolic.join import Join
+from torch_kgcr.symbolic.reasoning import ReasoningTrees
+from torch_kgcr.workflows.answers import Answer, Answers
+from torch_kgcr.workflows.using import on_graph
+
+PREDICTED = 10
+MOST_TUPLES = 100_000
+_ONLY_NARROWS = "a type that is no link can only narrow the answers, as in ?x a :drug ; :treats :flu"
+Allowed = dict[int, set[str]]  # For the place of an answer variable, the entities of its types.
+
+
+class Asker:
+    """One graph and one model, for any number of questions."""
+
+    def __init__(
+        self, kg: KnowledgeGraph, model: Any, solver: str | None, settings: dict[str, Any], missing: float
+    ) -> None:
+        self.kg, self.model, self.solver_name, self.settings = kg, model, solver, settings
+        self.index, self.missing = TripleIndex(kg.full), missing
+
+    def resolved(self, query: Query) -> tuple[Query, Allowed]:
+        """A query by id. If it asks for a type that is no link, as in ``?x a :drug``, the entities of that type."""
+        kg, query, kinds = self.kg, simplest(query), dict[int, list[str]]()
+        if kg.entities.types and not kg.relations.matches(RDF_TYPE) and isinstance(query, Query):
+            query, kinds = _graph_without_types(query) if isinstance(query, QueryGraph) else _without_types(query)
+        known, allowed = {kind for own in kg.entities.types.values() for kind in own} if kinds else set(), {}
+        for place, given in kinds.items():
+            wanted = {kind if kind in known else local_name(kind).replace("_", " ") for kind in given}
+            for kind in wanted - known:
+                raise unknown("type", kind, sorted(known))
+            allowed[place] = {name for name, own in kg.entities.types.items() if wanted <= set(own)}
+        return kg.to_ids(simplest(query)), allowed
+
+    def answers(self, query: Query, allowed: Allowed, top: int | None, text: str) -> Answers:
+        """The answers to a resolved query."""
+        kg = self.kg
+        found = (
+            self._tuples(query, allowed, top) if isinstance(query, QueryGraph) else self._entities(query, allowed, top)
+        )
+        found.question = text
+        if self._wanted(found, top) > 0:
+            found.meaning = self._meaning
+        labels = ChainMap(kg.entities.labels, kg.relations.labels)
+        for answer in found:
+            answer.labels, answer.name = labels, labels[answer.entity] if kg.entities.display else None
+        return found
+
+    def _wanted(self, found: Answers, top: int | None) -> int:
+        """How many answers are to be predicted."""
+        return 0 if self.model is None else PREDICTED if top is None else top - sum(answer.known for answer in found)
+
+    def _entities(self, query: Query, allowed: Allowed, top: int | None) -> Answers:
+        kg = self.kg
+        trees = ReasoningTrees(self.index, kg.encode([query]))
+        others = set(kg.entities).difference(allowed[0]) if allowed else set()
+        known = [i for i in trees.frontier(trees.batch.shape).keys.tolist() if kg.entities[i] not in others]
+        found = Answers(_by_name(kg, [i], 1.0, True, Account(_known_links(trees, i), 1.0, 1.0, 0)) for i in known[:top])
+        found.notes = self._objections(query) if kg.entities.types else []
+        if (wanted := self._wanted(found, top)) > 0:
+            # Known answers need no prediction, and known links can rule an answer out.
+            branches = trees.batch.shape.children
+            negated = [trees.frontier(node.branch).keys.tolist() for node in branches if isinstance(node, Negation)]
+            settled = [kg.entities[entity] for entities in (known, *negated) for entity in entities]
+            found += self._predicted(kg.decode(query), [*settled, *others], wanted)
+        return found
+
+    def _tuples(self, query: QueryGraph, allowed: Allowed, top: int | None) -> Answers:
+        kg, (batch,) = self.kg, self.kg.encode([query]).batches
+        most = min(top or MOST_TUPLES + 1, MOST_TUPLES + 1)
+        join = Join(self.index, batch)
+        tuples = join.answers(None if allowed else most)
+        for place, names in allowed.items():
+            tuples = tuples[:, torch.isin(tuples[1 + place], tuples.new_tensor(kg.entities.ids_of(names)))]
+        if (tuples := tuples[:, :most]).shape[1] > MOST_TUPLES:
+            raise InputError(
+                f"the question has over {MOST_TUPLES:,} known answers, which is the limit; give it a LIMIT"
+            )
+        reasons = zip(tuples[1:].T.tolist(), _witnesses(Join(self.index, batch), tuples), strict=True)
+        found = Answers(_by_name(kg, entities, 1.0, True, Account(links, 1.0, 1.0, 0)) for entities, links in reasons)
+        found.variables = [variable.name for variable in query.select] if query.arity > 1 else []
+        if (wanted := self._wanted(found, top)) > 0:
+            solver, own, _ = self._solving
+            if not isinstance(solver, BeamSearch):
+                raise InputError(
+                    f"{type(solver).__name__} knows trees only; for a cycle or several variables, use a link predictor"
+                )
+            settled = {answer.entities for answer in found}
+
+            def fits(entities: tuple[int, ...]) -> bool:
+                names = tuple(own.entities[entity] for entity in entities)
+                return names not in settled and all(names[place] in kinds for place, kinds in allowed.items())
+
+            with evaluating(solver):
+                best = solver.best(_encoded(own, kg.decode(query)), wanted, keep=fits)
+            found += [_by_name(own, entities, score, False, account) for entities, score, account in best]
+        return found
+
+    @cached_property
+    def _domains(self) -> Domains:
+        return Domains(self.kg, self.index)
+
+    def _objections(self, query: Query) -> list[str]:
+        hops = (node for node in query.nodes() if isinstance(node, Projection) and isinstance(node.source, Entity))
+        pairs = ((int(hop.source.name), int(hop.relation) + hop.inverse * self.kg.num_relations) for hop in hops)  # type: ignore[attr-defined]
+        notes = [note for pair in dict.fromkeys(pairs) if (note := self._domains.objection(*pair))]
+        return notes or ["No entity has a type that fits every relation of the question."] * (
+            not _possible(query, self._domains).any()
+        )
+
+    @cached_property
+    def _solving(self) -> tuple[Solver, KnowledgeGraph, Domains]:
+        """The solver, the graph under its ids, and what the types allow."""
+        (model, kg, absent), name, settings = on_graph(self.model, self.kg), self.solver_name, self.settings
+        # What suits a benchmark's strata does not suit a question.
+        if (name or default_solver(model)) == "calibrated" and not isinstance(model, Solver):
+            settings = {"observed_weight": 1.0, "adapters": {}} | settings
+        solver = make_solver(name, model, kg.full, **settings)
+        domains = Domains(kg, solver.observed, absent)
+        if isinstance(solver, BeamSearch):
+            solver.domains = domains
+        if isinstance(solver, CalibratedCQD) and (record := record_of(model)) is not None:
+            solver.odds, solver.missing = record.odds, self.missing
+        return solver, kg, domains
+
+    @property
+    def _meaning(self) -> str:
+        solver = self._solving[0]
+        if isinstance(solver, CalibratedCQD) and solver.odds and solver.observed_weight == 1 and not solver.adapters:
+            return meaning(self.missing, "answer")
+        return "A score is the solver's truth value, from 0 to 1. It orders the answers, and is no probability."
+
+    def _predicted(self, query: Query, settled: list[str], wanted: int) -> list[Answer]:
+        solver, kg, domains = self._solving
+        queries = _encoded(kg, query)
+        with evaluating(solver), solver.caching():
+            scores = solver(queries)[0].float()
+            if not isinstance(solver, BeamSearch):
+                scores = solver.logits(scores).double().softmax(0) * _possible(kg.to_ids(query), domains)
+            scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
+            scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
+            entities, chances = entities[scores > 0], scores[scores > 0].tolist()
+            if isinstance(solver, BeamSearch):
+                accounts = solver.account(queries, entities)
+            else:
+                explained = zip(solver.explain(queries, entities), chances, strict=True)
+                accounts = [Account(links, 1.0, chance, 0) for links, chance in explained]
+        return [
+            _by_name(kg, [entity], chance, False, account)
+            for entity, chance, account in zip(entities.tolist(), chances, accounts, strict=True)
+            if not all(link.known for link in account.links) or not isinstance(solver, BeamSearch)
+        ]
+
+
+def _encoded(kg: KnowledgeGraph, query: Query) -> QuerySet:
+    try:
+        return kg.encode([query])
+    except InputError as error:
+        raise InputError(f"the model is older than a name in the question ({error}); train it again") from None
+
+
+def _without_types(query: Query) -> tuple[Query, dict[int, list[str]]]:
+    """A tree less the branches that ask for its answer's type, and those types."""
+    branches = query.children if isinstance(query, Intersection) else ()
+    kinds = [kind for branch in branches if (kind := _type_in(branch)) is not None]
+    if rest := [branch for branch in branches if _type_in(branch) is None]:
+        query = Intersection.of(rest) if kinds else query
+    if any(_type_in(node) is not None for node in query.nodes()):
+        raise InputError(_ONLY_NARROWS)
+    return query, {0: kinds} if kinds else {}
+
+
+def _graph_without_types(query: QueryGraph) -> tuple[Query, dict[int, list[str]]]:
+    """The same for a query graph, with the types of each answer variable."""
+    asked = [{atom for atom in case.atoms if atom.relation == RDF_TYPE} for case in query.cases]
+    cases = [case._replace(links=tuple(atom for atom in case.links if atom not in asked[0])) for case in query.cases]
+    left = [atom for case in cases for atom in case.atoms if atom.relation == RDF_TYPE]
+    sound = all(head in query.select and isinstance(tail, Entity) for head, _, tail in asked[0])
+    if left or not sound or asked.count(asked[0]) < len(asked):
+        raise InputError(_ONLY_NARROWS)
+    kinds = {i: [str(tail.name) for head, _, tail in asked[0] if head == own] for i, own in enumerate(query.select)}
+    return QueryGraph.of(query.select, cases), {place: own for place, own in kinds.items() if own}
+
+
+def _witnesses(join: Join, tuples: torch.Tensor) -> list[list[Link]]:
+    """The links of one grounding of each of some known answers."""
+    found: list[list[Link]] = [[] for _ in range(tuples.shape[1])]
+    for case in join.shape.cases:
+        table, columns = join.witnesses(tuples, case), []
+        for atom in case.links:
+            head, tail = atom[::-2] if join.batch.inverse[0, int(atom.relation)] else atom[::2]
+            columns.append(
+                torch.stack(
+                    [join.values(table, head), join.relation(table, atom, head), join.values(table, tail)], dim=1
+                )
+            )
+        for number, links in zip(table["tuple"].tolist(), torch.stack(columns, dim=1).tolist(), strict=True):
+            found[number] = found[number] or [Link(head, rel, tail, 1.0, True) for head, rel, tail in links]
+    return found
+
+
+def _ids(kg: KnowledgeGraph, names: list[str]) -> list[int]:
+    return kg.entities.ids_of(name for name in names if name in kg.entities)
+
+
+def _type_in(node: Query) -> str | None:
+    """The type, if a node is ``?x a :type``."""
+    asks = isinstance(node, Projection) and node.relation == RDF_TYPE and node.inverse
+    return str(node.children[0].name) if asks and isinstance(node.children[0], Entity) else None
+
+
+def _possible(query: Query, domains: Domains) -> torch.Tensor:
+    """``[N]``: the entities whose types let them answer a query by id."""
+    if isinstance(query, Projection):
+        rel = domains.index.keys.new_tensor([int(query.relation) + query.inverse * domains.index.num_relations])
+        return domains.tails(rel)[0] & (_possible(query.source, domains) & domains.heads(rel)[0]).any()
+    if isinstance(query, Entity):
+        return torch.arange(len(domains.present), device=domains.present.device) == int(query.name)
+    if isinstance(query, Negation) or not query.children:
+        return domains.present
+    branches = torch.stack([_possible(branch, domains) for branch in query.children])
+    return branches.all(0) if isinstance(query, Intersection) else branches.any(0)
+
+
+def _by_name(kg: KnowledgeGraph, entities: Sequence[int], score: float, known: bool, account: Account) -> Answer:
+    named = [
+        with_names(kg, {"head": kg.entities[head], "relation": kg.relations[rel], "tail": kg.entities[tail]})
+        | {"score": truth, "known": seen}
+        for head, rel, tail, truth, seen, negated in account.links
+        if not negated
+    ]
+    names, (_, unnegated, worth, more) = tuple(kg.entities[entity] for entity in entities), account
+    return Answer(names[0], score, known, named, unnegated=unnegated, worth=worth, more=more, entities=names)
+
+
+def _known_links(trees: ReasoningTrees, answer: int) -> list[Link]:
+    tree = trees.of(answer)
+    assert tree is not None
+    entity, depth = (dict(tree.nodes(data=name)) for name in ("entity", "depth"))
+    edges = sorted(tree.edges(data="relation"), key=lambda edge: -depth[edge[0]] - depth[edge[1]])
+    return [Link(entity[head], relation, entity[tail], 1.0, True) for head, tail, relation in edges]
