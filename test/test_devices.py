@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 from torch_geometric.nn import kge
 
 import torch_kgcr as kgcr
@@ -9,7 +10,7 @@ from torch_kgcr import explain, training, workflows
 from torch_kgcr.graph import graph_health, random_split, triples_of
 from torch_kgcr.nn import DURA, N3, CompilE, make_solver
 
-TYPES = ["2p", "pi", "up", "pni", "*>&a"]
+TYPES = ["2p", "pi", "up", "pni", "*>&a", "2nm", "xy:ax&xy&xy"]
 QUICK = {"hidden_channels": 4, "epochs": 1, "batch_size": 4000}
 
 
@@ -18,12 +19,13 @@ def symbolic(kg, model, folder):
     sets.append(kgcr.sample_queries(kg, ["1p", "3i", "pin"], 4, sampling="plus-h"))
     audit = kgcr.hardness(sets[1], kg.observed("test"), kg.test)
     tree = kgcr.reasoning_tree(sets[1][int(audit.query[0])], int(audit.answer[0]), kg)
+    last = kgcr.reasoning_tree(sets[1][int(audit.query[-1])], audit.tuples[1:, -1].tolist(), kg)
     kgcr.write_queries(folder / "b", kg, sets[0], overwrite=True)
     return (
         audit.rows(),
         kgcr.hardness(sets[2], kg.observed("test"), kg.test).rows(),
         audit.concentration(kg),
-        list(tree.edges(data=True)),
+        [*tree.edges(data=True), *last.edges(data=True)],
         list(kgcr.read_queries(folder / "b", kgcr.read_graph(folder / "b").to(kg.device))),
         kgcr.answers(sets[0], kg.full).tolist(),
         kgcr.connected(kg.train, kg.train.edge_index[0, :3]).tolist(),
@@ -68,10 +70,21 @@ def solved(kg, model, folder):
     val, test = (kgcr.sample_queries(kg, types, 12, split=split) for split, types in (("val", ["2p"]), ("test", TYPES)))
     settings, _ = training.tune_solver("calibrated", model, kg, val, adapter_steps=2, grid={})
     found = [settings]
-    for name in ("cqd", "cqd-hybrid", "qto", "calibrated"):
+    for name in ("cqd", "cqd-hybrid", "qto", "fit", "calibrated"):
         found.append(kgcr.evaluate_queries(make_solver(name, model, kg.observed("test")), test, kg).rows())
         found.append(kgcr.ask(kg, "SELECT ?x { :virus :causes/:affects ?x }", model, solver=name).rows())
+    found.append(kgcr.ask(kg, "SELECT ?x ?y { :virus :causes ?x . ?y :treats ?x }", model, beam=2).rows())
     return found, workflows.compare(kg, model, test, solvers=["cqd"]).summary["differences"]
+
+
+def learned(kg, model, folder):
+    found, queries = [], kgcr.sample_queries(kg, ["2p", "2in"], split="train", num_queries=8)
+    test = kgcr.sample_queries(kg, ["up", "xy:ax&xy"], sampling="classic", num_queries=2)
+    for name in ("betae", "cone", "clmpt", "gnn-qe", "ultraquery"):
+        start = {"start": model} if name == "clmpt" else {"hidden_channels": 4}
+        solver = kgcr.train(kg, architecture=name, queries=queries, epochs=1, max_steps=1, val_queries=1, **start)
+        found.append(kgcr.evaluate_queries(solver, test, kg).rows())
+    return found, [len(batch.queries) for batch in DataLoader(queries.with_negatives(2, 135), batch_size=9)]
 
 
 def explained(kg, model, folder):
@@ -80,9 +93,9 @@ def explained(kg, model, folder):
     ).summary()
 
 
-@pytest.mark.parametrize("path", [symbolic, trained, others, regularised, solved, explained])
+@pytest.mark.parametrize("path", [symbolic, trained, others, regularised, solved, learned, explained])
 def test_no_tensor_is_made_on_the_default_device(path, umls, model_file, tmp_path, device):
-    if path in (trained, others, solved) and torch.__version__ < "2.13":
+    if path in (trained, others, solved, learned) and torch.__version__ < "2.13":
         pytest.skip("an older torch's optimisers count their steps on the default device")
     kg, model = umls.to(device), kgcr.load_model(model_file, device)
     expected = path(kg, model, tmp_path)

@@ -14,14 +14,16 @@ import pytest
 
 import torch_kgcr
 from torch_kgcr.nn import ComplEx
+from torch_kgcr.training import solver_presets
 
 ROOT = Path(__file__).parents[1]
-PAGES = "tutorial", "missing_links", "extending", "predictors"
+PAGES = "tutorial", "missing_links", "extending", "predictors", "learned", "query_graphs"
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
 def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(solver_presets._ON_A_CPU["betae"], "max_steps", 2)
     names, ran = {}, 0
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text(), re.S):
         if language == "python":
