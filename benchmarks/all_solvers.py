@@ -4,7 +4,7 @@ It takes the models that fusion.py and learned.py leave in benchmarks/out, and t
 """
 
 import time
-from functools import cache
+from functools import cache, partial
 
 import pandas as pd
 import torch
@@ -151,35 +151,30 @@ def wordnet():
 
 
 def speed():
-    """Each solver starts cold. The time is that of the scores alone."""
-    (kg, fusion), rows = fused("fb15k-237"), []
-    queries = some(queries_of("fb15k-237", kg, "classic"), 40).select(set(QUERY_TYPES) - {"4p", "4i"})
-    observed, results = kg.observed("test"), {}
-    solvers = {f"ours, beam {k}": CalibratedCQD(fusion, observed, k, observed_weight=1.0) for k in (1, 4)}
-    solvers["ours on complex, beam 1"] = CalibratedCQD(fusion.model, observed, 1, observed_weight=1.0)
-    solvers |= {f"fusion/qto, beam {k}": QTO(fusion, observed, beam=k) for k in (1, 4, 32)}
-    solvers |= {f"complex/qto, beam {k}": QTO(fusion.model, observed, beam=k) for k in (1, 4, 32, None)}
-    with torch.no_grad():
-        fusion.score_tails(*kg.train.edge_index.new_zeros(2, 1))  # It loads the compiled loops.
+    """Each solver starts cold. The time is the processor's, for the scores alone."""
+    (kg, fusion), cpu_timed = fused("fb15k-237"), partial(timed, clock=time.process_time)
+    observed, classic = kg.observed("test"), queries_of("fb15k-237", kg, "classic")
+    models, ours = {"fusion": fusion, "complex": fusion.model}, partial(CalibratedCQD, observed_weight=1.0)
+    torch.set_grad_enabled(False)
+    fusion.score_tails(*kg.train.edge_index.new_zeros(2, 1))  # It loads the compiled loops.
+    for count, beams in ((15, {"complex": (None,)}), (100, {"complex": (1, 4, 32), "fusion": (1, 8)})):
+        queries, results, rows = some(classic, count).select(set(QUERY_TYPES) - {"4p", "4i"}), {}, []
+        solvers = {f"{name}/qto, {k}": QTO(models[name], observed, beam=k) for name in beams for k in beams[name]}
+        solvers |= {f"{name}/ours, 1": ours(model, observed, 1) for name, model in models.items()}
         for name, solver in solvers.items():
-            scores, seconds = timed(lambda solver=solver: solver(queries), clock=time.process_time)
+            scores, seconds = cpu_timed(partial(solver, queries))
             results[name] = kgcr.evaluate_queries(scores, queries, kg)
-            rows.append({"solver": name, "seconds": seconds, "rows": solver.rows_scored})
-        mixed, apart = some(queries_of("fb15k-237", kg, "classic"), 300), []
-        for parts in ([mixed], [mixed.select([kind]) for kind in mixed.types]):
-            solver = CalibratedCQD(fusion.model, observed, 8)
-            apart.append(
-                (
-                    timed(lambda s=solver, p=parts: [len(s(part)) for part in p], clock=time.process_time)[1],
-                    solver.rows_scored,
-                )
-            )
-    comparison = Comparison(results)
-    for row in rows:
-        lead = comparison.difference(row["solver"], "complex/qto, beam None")
-        row |= {"MRR": 100 * results[row["solver"]].mean("all")} | {k: 100 * lead[k] for k in ("mrr", "low", "high")}
-    show(f"{queries}, with the lead over exact QTO", rows, digits=1)
-    print(f"Seconds and rows of {len(mixed):,} queries in step, and one type at a time: {apart}")
+            rows.append({"solver, beam": name, "seconds": seconds, "rows": solver.rows_scored})
+        comparison = Comparison(results)
+        for row, (name, found) in zip(rows, results.items(), strict=True):
+            lead = comparison.difference(name, next(iter(results)))
+            row |= {"MRR": 100 * found.mean("all")} | {key: 100 * lead[key] for key in ("mrr", "low", "high")}
+        show(f"{len(queries):,} queries, with the lead over the first row", rows, digits=2)
+    for title, parts in (("in step", [classic]), ("by type", [classic.select([kind]) for kind in classic.types])):
+        solver = ours(fusion.model, observed, 8)
+        _, seconds = cpu_timed(lambda solver=solver, parts=parts: [len(solver(part)) for part in parts])
+        print(f"{len(classic):,} queries {title}: {seconds:.1f} s, {solver.rows_scored:,} rows")
+    torch.set_grad_enabled(True)
 
 
 def inductive():

@@ -44,6 +44,16 @@ STAGES = {
     "connected, 100 heads": lambda: kgcr.connected(kg.train, kg.train.edge_index[0, :1000:10]),
     "sampling": lambda: kgcr.sample_queries(kg, types, 500),
     "audit": lambda: kgcr.hardness(kgcr.QuerySet(found["sampling"].batches), kg.observed("test"), kg.test),
+    "sampling query graphs": lambda: kgcr.sample_queries(umls, "fit", sampling="classic", num_queries=50),
+    "solving those": lambda: kgcr.evaluate_queries(
+        make_solver("calibrated", found["a fusion on umls, 5 epochs"], umls.observed("test")),
+        found["sampling query graphs"],
+        umls,
+    ),
+    **{
+        f"20 steps of {name} on umls": lambda name=name: kgcr.train(umls, architecture=name, epochs=1, max_steps=20)
+        for name in ("gnn-qe", "betae", "cone")
+    },
     "ranking the test links": lambda: kgcr.evaluate_links(model, kg),
     "an epoch": lambda: epoch_seconds(kg, make_recipe("default", kg, fusion=False)),
     **{name: lambda name=name: solve(name) for name in ("cqd", "cqd-hybrid", "qto", "calibrated")},

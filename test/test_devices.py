@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import default_collate
 from torch_geometric.nn import kge
 
 import torch_kgcr as kgcr
@@ -84,7 +84,7 @@ def learned(kg, model, folder):
         start = {"start": model} if name == "clmpt" else {"hidden_channels": 4}
         solver = kgcr.train(kg, architecture=name, queries=queries, epochs=1, max_steps=1, val_queries=1, **start)
         found.append(kgcr.evaluate_queries(solver, test, kg).rows())
-    return found, [len(batch.queries) for batch in DataLoader(queries.with_negatives(2, 135), batch_size=9)]
+    return found, len(default_collate(queries.with_negatives(2, 135).__getitems__([0, 9])).queries)
 
 
 def explained(kg, model, folder):

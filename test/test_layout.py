@@ -69,3 +69,4 @@ def test_public_names_that_moved_keep_their_old_place_too():
     from torch_kgcr import evaluation, explain, training, workflows
 
     assert (evaluation.tune_solver, explain.ask) == (training.tune_solver, workflows.ask)
+    assert (explain.Answer, explain.Answers) == (workflows.Answer, workflows.Answers)

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from torch_kgcr.errors import InputError
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
-_CPU_TILE = 8 * 2**20  # Stays in cache, and the allocator reuses it in place of faulting in new pages.
+_CPU_BLOCK = 8 * 2**20  # Stays in cache, and the allocator reuses it in place of faulting in new pages.
 _budget = 2**30
 
 
 def set_memory_budget(size: int | str) -> None:
     """Sets the working memory of every computation that can go in pieces. The default is 1 GB.
 
-    The graph, the model and the results come on top. The budget changes speed, never a result.
+    The graph, the model and the results come on top. The budget changes speed, never a result, but for
+    the random draws of training, which are made piece by piece.
 
     Args:
         size: Bytes, or text such as ``"512MB"`` or ``"4G"``.
@@ -43,7 +44,7 @@ def fitting(item_bytes: int) -> int:
     return max(1, _budget // max(1, item_bytes))
 
 
-def tile_rows(width: int, device_type: str, at_least: int = 1) -> int:
+def block_rows(width: int, device_type: str, at_least: int = 1) -> int:
     """The height of a float32 block that is written once and read back at once.
 
     Args:
@@ -52,7 +53,7 @@ def tile_rows(width: int, device_type: str, at_least: int = 1) -> int:
         at_least: The height under which the work is inefficient. The budget still comes first.
     """
     most = fitting(8 * 4 * width)
-    return min(most, max(at_least, _CPU_TILE // (4 * max(1, width)))) if device_type == "cpu" else most
+    return min(most, max(at_least, _CPU_BLOCK // (4 * max(1, width)))) if device_type == "cpu" else most
 
 
 def chunks(total: int, size: int) -> list[slice]:

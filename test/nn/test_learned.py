@@ -40,7 +40,9 @@ def with_answers(queries):
 @pytest.mark.parametrize("name", SOLVERS)
 def test_scores_depend_on_neither_the_batch_nor_the_budget(name, device):
     solver = SOLVERS[name]().to(device).eval()
-    queries = [grounded(kind) for kind in [*QUERY_TYPES, "(a|b)&(c|d>)&~(e|f)", "*>&a", "((a&b)>&~c)>"] * 2]
+    queries = [
+        grounded(kind) for kind in [*QUERY_TYPES, "(a|b)&(c|d>)&~(e|f)", "*>&a", "a&~(b|c)>", "((a&b)>&~c)>"] * 2
+    ]
     together = solver(queries)
     assert together.isfinite().all() and (together.std(1) > 0).all()
     assert torch.allclose(together, torch.cat([solver([query]) for query in queries]), atol=1e-3)

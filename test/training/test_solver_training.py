@@ -136,3 +136,9 @@ def test_the_commands_train_on_a_folders_queries_and_use_the_solver(cli, model_f
     asked = cli.json("ask", "umls", "SELECT ?x { :virus :causes ?x }", "--model", "cone.safetensors")["answers"]
     assert sum(not answer["known"] for answer in asked) == 10
     assert "kgcr train and then" in cli.error("run", "umls", "--architecture", "cone")
+
+
+def test_a_setting_that_a_solver_lacks_is_refused(umls):
+    for build in (train, lambda kg, **settings: make_recipe("default", kg, **settings)):
+        with pytest.raises(InputError, match="n3 is no setting of BetaE"):
+            build(umls, architecture="betae", n3=5)

@@ -8,6 +8,7 @@ import torch
 
 from torch_kgcr import InputError, KnowledgeGraph, evaluate_links, load_model, read_graph, save_model, train
 from torch_kgcr.graph import triples_of
+from torch_kgcr.graph.negatives import others
 from torch_kgcr.io import pretrained
 from torch_kgcr.nn import ULTRA, NBFNet
 from torch_kgcr.training import make_recipe
@@ -86,7 +87,9 @@ def test_a_step_hides_its_pairs_and_draws_every_false_tail_and_no_true_one(umls)
     head, rel, tail = task.facts.facts(batch := task.batches(0)[0])
     with task.step(batch):
         assert not any(task.scorer.observed.contains(head, torch.full_like(rel, r), tail).any() for r in range(92))
-    drawn = torch.zeros(len(head), 135, dtype=torch.bool).scatter_(1, task._negatives(head, rel)[0], True)
+    drawn = torch.zeros(len(head), 135, dtype=torch.bool).scatter_(
+        1, others(*task.index.lookup(head, rel), (len(head), task.recipe.negatives), 135)[0], True
+    )
     assert torch.equal(drawn, torch.ones_like(drawn).index_put_(task.index.lookup(head, rel), torch.tensor(False)))
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
-from torch_kgcr import InputError, ask, read_graph, read_queries, sample_queries, write_queries
+from torch_kgcr import InputError, ask, read_graph, read_queries, sample_queries, workflows, write_queries
 from torch_kgcr.nn import BetaE
 
 PAIRS = "SELECT ?drug ?disease { :virus :causes ?disease . ?drug :treats ?disease }"
@@ -86,3 +86,13 @@ def test_ask_refuses_what_it_cannot_list_or_predict(umls, monkeypatch):
     with pytest.raises(InputError, match="over 5 known answers"):
         ask(umls, PAIRS)
     assert len(ask(umls, PAIRS, top=5)) == 5
+
+
+def test_trees_that_are_taken_from_among_tuples_are_plain_trees(umls, model):
+    queries = sample_queries(umls, ["2p", "xy:ax&xy"], sampling="classic", num_queries=2)
+    assert len(queries.hard) == 3 and len(queries.select(["2p"]).hard) == 2
+    given = {"mine": torch.rand(4, 2, 135)}
+    own = workflows.compare(umls, queries=queries, scores=given, types=["2p"]).report.solvers["mine"]
+    whole = workflows.compare(umls, model, queries, solvers=["cqd", "fit"], scores=given, beam=2)
+    assert torch.equal(own.ranks, whole.report.solvers["mine"].ranks[: len(own.ranks)])
+    assert whole.summary["solvers"]["cqd"]["settings"]["beam"] == 2 and len(ask(umls, PAIRS + " LIMIT 0", model)) == 0

@@ -96,12 +96,13 @@ training = together(
         default="default",
         metavar="NAME",
         help="default, plain, n3, dura, compile-n or compile-d. The last four may name the graph whose "
-        "published weights they take, as in compile-n-kinship. authors: the published settings of a network or solver.",
+        "published weights they take, as in compile-n-kinship. "
+        "authors: the published settings of a network or a solver, which has authors-nell too.",
     ),
     click.option(
         "--epochs", type=POSITIVE, metavar="N", help="By default the recipe's, which goes by the graph's size."
     ),
-    click.option("--optimizer", metavar="NAME", help="A class of torch.optim. By default adagrad."),
+    click.option("--optimizer", metavar="NAME", help="A class of torch.optim. By default the recipe's."),
     click.option("--lr", type=click.FloatRange(0, min_open=True), metavar="RATE", help="By default the recipe's."),
     click.option("--hidden-channels", type=POSITIVE, metavar="N", help="The rank. By default the recipe's."),
 )
@@ -116,7 +117,7 @@ types = click.option(
     "--types",
     callback=comma_list,
     metavar="2p,3i,…",
-    help="Query types, by name spelt as in 'a>&b>' or 'xy:ax&xy', or fit for its ten.",
+    help="Query types, by name or spelt as in 'a>&b>' or 'xy:ax&xy', or fit for FIT's ten.",
 )
 table = together(
     click.option("--out", type=PATH, metavar="FILE", help="Write a table: .csv, .tsv, .xlsx or .parquet."),
@@ -132,13 +133,18 @@ report = click.option("--out", type=PATH, metavar="DIR", help="Write an HTML rep
 _beam = click.option("--beam", type=POSITIVE, metavar="K", help="The entities that each variable keeps.")
 solver = together(
     click.option(
-        "--solver", metavar="NAME", help="cqd, cqd-hybrid, qto, fit or calibrated. By default the model's best."
+        "--solver",
+        metavar="NAME",
+        help="cqd, cqd-hybrid, qto, fit, calibrated or, for ULTRA, ultraquery. By default the model's best.",
     ),
     _beam,
 )
 solvers = together(
     click.option(
-        "--solvers", callback=comma_list, metavar="cqd,qto,…", help="By default all; qto and fit up to 2,000 entities."
+        "--solvers",
+        callback=comma_list,
+        metavar="cqd,qto,…",
+        help="By default all, but qto up to 2,000 entities only, and fit for query graphs on those.",
     ),
     _beam,
 )

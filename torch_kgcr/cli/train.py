@@ -28,7 +28,10 @@ if TYPE_CHECKING:
     ),
     click.option("--all-links", is_flag=True, help="Once it is measured, train it on the held-out links too, for use."),
     click.option(
-        "--negatives", type=click.IntRange(min=0), metavar="N", help="Sampled negatives a step, or 0 for all tails."
+        "--negatives",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Sampled negatives, or for an embedding 0 for all tails.",
     ),
     click.option("--tune", is_flag=True, help="First search the recipe's weights on validation data."),
     click.option("--trials", type=options.POSITIVE, default=12, metavar="N", help="The training runs of --tune (12)."),

@@ -15,7 +15,7 @@ from torch_kgcr.evaluation.ranks import METRICS, filtered_ranks, metric_values
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn import Predictor
 from torch_kgcr.nn.binding import check_no_leak, check_not_fitted
 from torch_kgcr.nn.modes import device_of, evaluating
@@ -162,7 +162,7 @@ def link_ranks(
     with evaluating(model):
         scorer = as_scorer(model, observed and copy(observed).to(device))
         check_sizes(scorer, known.num_nodes, known.num_relations)
-        jobs = chunks(len(keys), tile_rows(known.num_nodes, device.type, at_least=128))
+        jobs = chunks(len(keys), block_rows(known.num_nodes, device.type, at_least=128))
         shared_map(rank, jobs, "Ranking links", progress)
     ranks = torch.stack(gather(ranks.cpu())).sum(0)
     return torch.empty_like(ranks).scatter_(0, order.cpu(), ranks)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 
 METRICS = ("mrr", "mr", "hits@1", "hits@3", "hits@10")
 
@@ -37,7 +37,7 @@ def filtered_ranks(
     scores[skipped] = torch.nan
     exact = torch.float32 if scores.shape[1] <= 2**23 else torch.float64
     lead, matched = own.new_empty(2, len(row), dtype=exact)
-    for part in chunks(len(row), tile_rows(4 * scores.shape[1], scores.device.type)):
+    for part in chunks(len(row), block_rows(4 * scores.shape[1], scores.device.type)):
         signs = scores.index_select(0, row[part]).sub_(own[part]).sign_()
         lead[part] = signs.sum(1, dtype=exact)
         if gaps is not None:

@@ -22,5 +22,5 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("ask", "Answer", "Answers"):  # They are public under this package's name too.
-        return getattr(import_module("torch_kgcr.workflows.asking"), name)
+        return getattr(import_module("torch_kgcr.workflows"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.graph.edges import check_ids, sizes_of, triples_of
-from torch_kgcr.graph.sparse import expand, offsets, unrolled
+from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
 
 
 def connected(data: Data, head_index: Tensor, *, num_relations: int | None = None) -> Tensor:
@@ -44,7 +44,9 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
     via = tails[link]
     starts, heads = adjacency(tail, head, via)
     found = [position[:0]]
-    for path, link in unrolled(starts[via], starts.diff()[via]):  # Through hubs, paths far outnumber their pairs.
+    for path, link in expand_in_pieces(
+        starts[via], starts.diff()[via]
+    ):  # Through hubs, paths far outnumber their pairs.
         owner, other = position[path], heads[link]
         found.append((owner * size + other)[other != head_index[owner]].unique())
     pairs = torch.cat(found).unique()

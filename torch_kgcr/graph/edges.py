@@ -103,6 +103,12 @@ def with_inverses(triples: Tensor, num_relations: int) -> Tensor:
     return torch.cat([triples, torch.stack([tail, rel + num_relations, head])], dim=1)
 
 
+def turned_forward(triples: Tensor, num_relations: int) -> Tensor:
+    """``triples``, with each that has an inverse relation turned around under the relation itself."""
+    head, rel, tail = triples
+    return triples.where(rel < num_relations, torch.stack([tail, rel - num_relations, head]))
+
+
 def triple_keys(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
     """One integer a triple, ordered as the triples are."""
     return (triples[0] * num_relations + triples[1]) * num_nodes + triples[2]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph.edges import pair_keys
-from torch_kgcr.graph.sparse import expand, find, span_of, unrolled
+from torch_kgcr.graph.sparse import expand, expand_in_pieces, find, span_of
 
 TWIN_SHARE = 0.6  # Two relations are twins if each has this share of its links in common with the other,
 PART_SHARE, PART_LINKS = 0.9, 20  # or if one has this share and this many, as father_of has with child_of.
@@ -48,7 +48,7 @@ def _mirrors(triples: Tensor, num_nodes: int, num_relations: int) -> tuple[Tenso
 
     def neighbors() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """In pieces: every two links between the same entities, and a key of their relations and directions."""
-        for own, position in unrolled(start[group], count[group]):
+        for own, position in expand_in_pieces(start[group], count[group]):
             one, other = order[member[own]], order[position]
             one, other = one[one != other], other[one != other]
             yield one, other, 2 * (rel[one] * num_relations + rel[other]) + (head[one] != head[other])

@@ -18,8 +18,9 @@ from torch import Tensor
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.negatives import one_of_each, others
-from torch_kgcr.graph.sparse import expand
+from torch_kgcr.graph.sparse import expand, span_of
 from torch_kgcr.query.graph import QueryGraph
+from torch_kgcr.query.normal import disjuncts
 from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_names, type_order
 from torch_kgcr.query.tree import Query, check_query
 from torch_kgcr.query.unrolling import unrolled
@@ -62,6 +63,10 @@ class QueryBatch:
         """The queries, by id."""
         for anchors, relations, inverse in zip(*(column.tolist() for column in self._columns[:3]), strict=True):
             yield self.shape.rename(anchors.__getitem__, list(zip(relations, inverse, strict=True)).__getitem__)  # type: ignore[arg-type]
+
+    def disjuncts(self) -> list[QueryBatch]:
+        """Batches of trees without a union, whose answers together are those of these trees."""
+        return [replace(self, shape=shape) for shape in disjuncts(self.shape)]
 
     def unrolled(self) -> list[QueryBatch]:
         """For each answer variable of query graphs, a batch of trees: all paths to it that visit no variable twice.
@@ -193,6 +198,10 @@ class QuerySet:
             raise InputError(f"the queries have no type {absent[0]}; they have {', '.join(positions)}")
         return self[torch.cat([positions[name] for name in names]).sort().values]
 
+    def in_order(self, parts: Sequence[Tensor]) -> Tensor:
+        """Returns ``parts``, which have a row for each query of each batch, as one tensor in the set's order."""
+        return torch.cat(list(parts))[torch.cat([batch.position for batch in self.batches]).argsort()]
+
     def check(self, num_nodes: int, num_relations: int) -> QuerySet:
         """Returns this set, unless it has an id outside ``num_nodes`` entities and ``num_relations`` relations."""
         for batch in self.batches:
@@ -227,7 +236,8 @@ class QuerySet:
         for i, batch in enumerate(self.batches):
             position = (owner == i).nonzero()[:, 0]
             batches.append(replace(batch[row[position]], position=position))
-        hard, easy = (None if pairs is None else pairs_of(pairs, wanted) for pairs in (self.hard, self.easy))
+        height = 1 + max((batch.shape.arity for batch in batches if len(batch)), default=self.arity)
+        hard, easy = (None if pairs is None else pairs_of(pairs[:height], wanted) for pairs in (self.hard, self.easy))
         some = QuerySet(batches, hard, easy, self.split)
         some._negatives = self._negatives
         return some
@@ -270,11 +280,11 @@ class QuerySet:
         size, true = len(some), torch.cat([hard, easy], dim=1)
         keys = (true[0] * num_nodes + true[1]).unique() if count else none[0]
         negatives = others(keys // num_nodes, keys % num_nodes, (size, count), num_nodes)[0]
-        order, tables = torch.cat([batch.position for batch in some.batches]).argsort(), []
+        tables = []
         for i in range(3):
             width = max(batch._columns[i].shape[1] for batch in self.batches)
             parts = [F.pad(part := batch._columns[i], (0, width - part.shape[1])) for batch in some.batches]
-            tables.append(torch.cat(parts)[order])
+            tables.append(some.in_order(parts))
         types = [names[i] for i in self.places[0, list(positions)].tolist()]
         columns = none.new_tensor(positions), one_of_each(hard, size), negatives, hard[0].bincount(minlength=size)
         return list(map(QueryExamples, types, *tables, *columns))
@@ -337,9 +347,7 @@ Queries = QuerySet | Query | Iterable[Query]
 
 def pairs_of(pairs: Tensor, position: Tensor) -> Tensor:
     """From ``[1 + k, M]`` pairs sorted by query, those of the queries at ``position``, renumbered from 0."""
-    position = position.contiguous()
-    start = torch.searchsorted(pairs[0], position)
-    owner, pair = expand(start, torch.searchsorted(pairs[0], position, right=True) - start)
+    owner, pair = expand(*span_of(pairs[0].contiguous(), position))
     return torch.cat([owner[None], pairs[1:, pair]])
 
 

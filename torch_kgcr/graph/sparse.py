@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from torch_kgcr.memory import tile_rows
+from torch_kgcr.memory import block_rows
 
 
 def expand(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,9 +100,9 @@ def random_below(count: Tensor, generator: torch.Generator | None = None) -> Ten
     return torch.randint(2**62, count.shape, generator=generator, device=device).to(count.device) % count.clamp(min=1)
 
 
-def unrolled(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def expand_in_pieces(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """:func:`expand` in pieces that fit the memory budget, save for a range that is longer by itself."""
-    for part in pieces(count, tile_rows(2, start.device.type)):
+    for part in pieces(count, block_rows(2, start.device.type)):
         owner, value = expand(start[part], count[part])
         yield owner.add_(part.start), value
 

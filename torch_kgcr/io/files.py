@@ -76,6 +76,11 @@ def opened(path: File) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(_Limited(path, packer.open(stream) if packer else stream), 2**18)
 
 
+def created(path: Path) -> gzip.GzipFile | IO[bytes]:
+    """A new file to write, gzipped if its name ends in ``.gz``. The same content gives the same bytes."""
+    return gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix == ".gz" else path.open("wb")
+
+
 @contextmanager
 def as_text(path: File, encoding: str | None = None) -> Iterator[IO[str]]:
     """The text of a file, which is UTF-8 unless ``encoding`` says otherwise."""

@@ -1,6 +1,5 @@
 """Pickles of plain containers, read without running anything."""
 
-import gzip
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.files import File, opened
+from torch_kgcr.io.files import File, created, opened
 
 _ALLOWED = {("collections", "defaultdict"): defaultdict, ("builtins", "set"): set, ("__builtin__", "set"): set}
 
@@ -40,7 +39,7 @@ def load_dict(path: File) -> dict[Any, Any]:
 
 def dump(value: object, path: Path) -> None:
     """Writes a pickle that Python 3.4 and later can read, gzipped if the name ends in ``.gz``."""
-    with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) if path.suffix == ".gz" else path.open("wb") as stream:
+    with created(path) as stream:
         pickler = pickle.Pickler(stream, protocol=4)
         pickler.fast = True  # Without a memo, what has been written can be freed.
         pickler.dump(value)

@@ -4,14 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QuerySet
 from torch_kgcr.graph.query_set import joined_pairs
-from torch_kgcr.io.files import File, read_text
+from torch_kgcr.io.files import File, created, read_text
 from torch_kgcr.query import Entity
 from torch_kgcr.query.graph import Atom, Case, QueryGraph, Term, Variable
 
@@ -36,13 +35,13 @@ def write_query_graphs(path: Path, queries: QuerySet, positions: list[int]) -> N
     rows = zip(
         queries, positions, queries.places[0].tolist(), *map(by_query, (queries.hard, queries.easy)), strict=True
     )
-    with fsspec.open(path, "wt", compression="infer", encoding="utf-8", newline="\n") as file:
+    with created(path) as file:
         for query, position, batch, hard, easy in rows:
             assert isinstance(query, QueryGraph)
             line = {"position": position, "type": queries.batches[batch].type, "select": list(map(term, query.select))}
             line |= {"cases": list(map(case, query.cases))}
             line |= {"hard": hard[:, : query.arity].tolist(), "easy": easy[:, : query.arity].tolist()}
-            file.write(json.dumps(line, separators=(",", ":")) + "\n")
+            file.write(json.dumps(line, separators=(",", ":")).encode() + b"\n")
 
 
 def read_query_graphs(path: File, split: str) -> tuple[QuerySet, list[int]]:

@@ -168,9 +168,9 @@ class QuerySettings:
     Attributes:
         mlp_channels: The width of the hidden layers of BetaE, ConE and CLMPT.
         margin: The margin of BetaE and ConE.
-        pre_norm: CLMPT's argument.
-        concat_layers: GNN-QE's argument.
-        weigh_by_answers: GNN-QE's argument.
+        pre_norm: Whether CLMPT normalises before each block, and not after.
+        concat_layers: Whether GNN-QE's readout sees the states of all layers.
+        weigh_by_answers: Whether a training query of GNN-QE counts by its number of answers.
         milestones: The shares of all steps after which the learning rate is multiplied by ``decay``.
         decay: That factor.
         val_queries: The classic validation queries of each of the 16 types that judge an epoch.

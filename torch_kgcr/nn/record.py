@@ -76,6 +76,11 @@ class Record:
         moved = settled.train.num_edges - kg.train.num_edges + abs(settled.test.num_edges - kg.test.num_edges)
         return settled if 0 < moved <= (kg.val.num_edges + kg.test.num_edges) / 10 else kg
 
+    def check_ids(self, kg: KnowledgeGraph) -> None:
+        """Refuses a graph ``kg`` that is not under the model's ids."""
+        if self._renumbered(kg) is not kg:
+            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+
     def resplit(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         """Returns ``kg`` with every link that the model was trained on in train, and none that chose it in test."""
         links, sizes = triples_of(kg.full), (kg.num_nodes, kg.num_relations)
@@ -124,8 +129,7 @@ class Record:
             kg: The graph. It must have the model's ids, and hold out none of its training links.
             split: The split to be measured. If it is ``"test"``, the model must not have been validated on it.
         """
-        if self._renumbered(kg) is not kg:
-            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+        self.check_ids(kg)
         try:
             kg.check_held_out(self.by_ids_of(kg, self.trained_on()))
         except InputError:

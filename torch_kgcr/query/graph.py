@@ -71,6 +71,14 @@ class Case(NamedTuple):
         """The variables that a grounding binds."""
         return list(dict.fromkeys([*variables_in(self.links), *(variable for variable, _ in self.fixed)]))
 
+    @property
+    def single_links(self) -> list[Atom]:
+        """The links, positive or negated, that stand alone between two different terms of a grounding."""
+        negated = [
+            group[0] for group in self.negated if len(group) == 1 and {*variables_in(group)} <= {*self.variables}
+        ]
+        return [atom for atom in (*self.links, *negated) if atom.head != atom.tail]
+
     def mapped(self, atom: Callable[[Atom], Atom], term: Callable[[Any], Any]) -> Case:
         """This case with other links, and with other terms in ``fixed``."""
         negated = tuple(tuple(map(atom, group)) for group in self.negated)

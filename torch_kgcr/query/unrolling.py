@@ -28,8 +28,10 @@ def unrolled(graph: QueryGraph, root: Variable) -> Query:
 
     def at(case: Case, variable: Variable, path: tuple[Variable, ...]) -> Query:
         def hop(atom: Atom) -> Query:
-            if next(size) > MAX_NODES // 2:
-                raise InputError(f"the query unrolls into a tree of more than {MAX_NODES} nodes, which is the limit")
+            if next(size) >= MAX_NODES // 2:
+                raise InputError(
+                    f"the query unrolls into a tree of more than {MAX_NODES // 2} hops, which is the limit"
+                )
             other = atom.other(variable)
             source = other if isinstance(other, Entity) else at(case, other, (*path, variable))
             return source.follow(atom.relation, inverse=atom.head == variable)

@@ -1,7 +1,7 @@
 """The one walk over a query tree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from torch_kgcr.query.tree import AnyEntity, Entity, Intersection, Negation, Projection, Query
@@ -31,25 +31,26 @@ class Algebra(Protocol[V]):
         """``kept`` and not ``negated``."""
 
 
-def walk(shape: Query, algebra: Algebra[V]) -> V:
-    """Folds ``shape`` from its leaves to its root. Negated branches come after the positive ones."""
+def walk(shape: Query, algebra: Algebra[V], made: Mapping[Query, list[V]] | None = None) -> V:
+    """Folds ``shape`` from its leaves to its root. Negated branches come after the positive ones.
+
+    If the values of the topmost hops are ``made`` already, they are taken out of there, and nothing below is visited.
+    """
     match shape:
         case Entity(column):
             return algebra.anchor(int(column))
         case AnyEntity():
             return algebra.everything()
         case Projection(source, column):
-            if isinstance(algebra, _Replay):
-                return algebra.made.pop(int(column))
-            return algebra.project(walk(source, algebra), int(column))
-    join = algebra.intersect if isinstance(shape, Intersection) else algebra.unite
+            return algebra.project(walk(source, algebra), int(column)) if made is None else made[shape].pop()
     first, *rest = sorted(shape.children, key=lambda branch: isinstance(branch, Negation))
-    value = walk(first, algebra)
+    value = walk(first, algebra, made)
     for branch in rest:
         if isinstance(branch, Negation):
-            value = algebra.subtract(value, walk(branch.branch, algebra))
+            value = algebra.subtract(value, walk(branch.branch, algebra, made))
         else:
-            value = join(value, walk(branch, algebra))
+            join = algebra.intersect if isinstance(shape, Intersection) else algebra.unite
+            value = join(value, walk(branch, algebra, made))
     return value
 
 
@@ -74,7 +75,8 @@ def walk_in_step(
     Returns:
         The value of each tree.
     """
-    levels, replays = defaultdict(list), [_Replay(algebra) for algebra in algebras]
+    levels: dict[int, list[tuple[int, Projection]]] = defaultdict(list)
+    made: list[dict[Query, list[V]]] = [defaultdict(list) for _ in shapes]
 
     def height(tree: int, node: Query) -> int:
         below = max((height(tree, child) for child in node.children), default=0)
@@ -83,17 +85,7 @@ def walk_in_step(
         return below + isinstance(node, Projection)
 
     for level in range(max((height(tree, shape) for tree, shape in enumerate(shapes)), default=0)):
-        steps = [Step(tree, int(hop.relation), walk(hop.source, replays[tree])) for tree, hop in levels[level]]  # type: ignore[arg-type, var-annotated]
-        for step, value in zip(steps, project(steps), strict=True):
-            replays[step.tree].made[step.column] = value
-    return [walk(shape, replay) for shape, replay in zip(shapes, replays, strict=True)]  # type: ignore[arg-type]
-
-
-class _Replay:
-    """An algebra whose hops are made already. Each is used once."""
-
-    def __init__(self, algebra: Any) -> None:
-        self.algebra, self.made = algebra, dict[int, Any]()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.algebra, name)
+        steps = [Step(i, int(hop.relation), walk(hop.source, algebras[i], made[i])) for i, hop in levels[level]]
+        for (tree, hop), value in zip(levels[level], project(steps), strict=True):
+            made[tree][hop].append(value)
+    return list(map(walk, shapes, algebras, made))

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QueryBatch, TripleIndex
-from torch_kgcr.graph.edges import triple_keys
-from torch_kgcr.graph.sparse import expand, find, repeats_in_row, run_starts
+from torch_kgcr.graph.edges import triple_keys, turned_forward
+from torch_kgcr.graph.sparse import expand, find, repeats_in_row, run_starts, span_of
 from torch_kgcr.query import Negation, Projection, Query, walk
 from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic.easiest import Easiest, least
@@ -111,8 +111,8 @@ class _WayAlgebra:
         source, link, target = torch.cat(list(hops.values()), dim=1)
         missing = index.held_out[link].nonzero()[:, 0]
         rel, size = index.relation_of(link[missing]), index.num_nodes
-        triples = torch.stack([source[missing] % size, rel % index.num_relations, target[missing] % size])
-        forward = triple_keys(triples.where(rel < index.num_relations, triples.flip(0)), size, index.num_relations)
+        triples = torch.stack([source[missing] % size, rel, target[missing] % size])
+        forward = triple_keys(turned_forward(triples, index.num_relations), size, index.num_relations)
         named = forward.unique(return_inverse=True)[1] * len(self.bound) + source[missing] // size
         _, number, uses = named.unique(return_inverse=True, return_counts=True)
         numbers = torch.full_like(link, -1).index_copy_(0, missing, number.where(uses[number] > 1, -1))
@@ -147,8 +147,7 @@ class _WayAlgebra:
 
     def _at(self, ways: _Ways, keys: Tensor) -> tuple[Tensor, _Ways]:
         """The ways to each of ``keys``, and the position in ``keys`` that each belongs to."""
-        start = torch.searchsorted(ways.keys, keys.contiguous())
-        count = torch.searchsorted(ways.keys, keys.contiguous(), right=True) - start
+        start, count = span_of(ways.keys, keys)
         self.groundings.admit(int(count.sum()))
         if count.sum() > MOST_GROUNDINGS:
             raise InputError(

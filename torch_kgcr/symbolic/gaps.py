@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
-from torch_kgcr.graph.sparse import unrolled
+from torch_kgcr.graph.sparse import expand_in_pieces
 from torch_kgcr.query import walk
 
 NEVER = 2**10  # The gap of an entity that no added link would make an answer. A query has fewer hops.
@@ -33,7 +33,7 @@ class _GapAlgebra:
         index, nearest = self.index, source.amin(1, keepdim=True)
         query, entity = (source == nearest).nonzero().T
         result = (nearest + 1).expand_as(source).contiguous()
-        for pair, link in unrolled(*index.span(entity, self.rel_type[query, column])):
+        for pair, link in expand_in_pieces(*index.span(entity, self.rel_type[query, column])):
             observed = ~index.held_out[link]
             row = query[pair[observed]]
             result[row, index.tails[link[observed]]] = nearest[row, 0]

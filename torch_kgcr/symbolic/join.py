@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QueryBatch, TripleIndex
-from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.graph.edges import triple_keys, turned_forward
 from torch_kgcr.graph.sparse import distinct_columns, expand, first_of_each, pieces, places
 from torch_kgcr.memory import fitting
 from torch_kgcr.query.graph import Atom, Case, QueryGraph, Term, Variable, reachable, variables_in
@@ -255,10 +255,9 @@ class Join:
         return table, Todo(tuple(atom for atom in todo.links if atom not in due), negated)
 
     def _numbers(self, query: Tensor, atom: Atom, links: Tensor) -> Tensor:
-        relations, (head, rel, tail), size = self.batch.relations, links, self.index.num_relations
+        relations, sizes = self.batch.relations, (self.index.num_nodes, self.index.num_relations)
         twice = (relations == relations[:, int(atom.relation), None]).sum(1) > 1
-        forward = links.where(rel < size, torch.stack([tail, rel - size, head]))
-        return torch.where(twice[query], 2 + triple_keys(forward, self.index.num_nodes, size), 1)
+        return torch.where(twice[query], 2 + triple_keys(turned_forward(links, sizes[1]), *sizes), 1)
 
     def _charge(self, query: Tensor, size: Tensor) -> None:
         over = self.steps.index_add_(0, query, size) > MAX_STEPS

@@ -11,7 +11,7 @@ from torch.nn import Module
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks, links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
-from torch_kgcr.graph.edges import pair_keys, triple_keys
+from torch_kgcr.graph.edges import pair_keys, triple_keys, turned_forward
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import DURA, N3, CompilE, KGEModel, Scorer, as_scorer
 from torch_kgcr.nn.recipe import Recipe
@@ -79,11 +79,11 @@ class LinkTask(Task):
     def step(self, batch: Tensor) -> Iterator[None]:
         if self.rebinds:
             links, sizes = triples_of(self.kg.train), (self.kg.num_nodes, self.kg.num_relations)
-            head, rel, tail = facts = torch.stack(self.facts.facts(batch))
+            facts = torch.stack(self.facts.facts(batch))
             if self.recipe.batches.hide_pairs:
                 links = links[:, ~torch.isin(pair_keys(links, sizes[0]), pair_keys(facts, sizes[0]))]
             elif self.recipe.batches.hide_targets:
-                targets = facts.where(rel < sizes[1], torch.stack([tail, rel - sizes[1], head]))
+                targets = turned_forward(facts, sizes[1])
                 links = links[:, ~torch.isin(triple_keys(links, *sizes), triple_keys(targets, *sizes))]
             self.scorer = as_scorer(self.module, to_data(links, *sizes))
         yield

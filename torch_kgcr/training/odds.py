@@ -65,7 +65,7 @@ def _false_links(
     nodes, relations = known.num_nodes, torch.arange(known.num_relations, device=known.device)
     head, rel, weight = promising_sample(evidence.index, relations, size, generator)
     best = Best(size + 1, known.device)
-    for part in evidence.tiles(len(head), "Sampling links"):
+    for part in evidence.blocks(len(head), "Sampling links"):
         chance = evidence.rows(rel[part] * nodes + head[part]).sigmoid_()
         chance[known.lookup(head[part], rel[part])] = 0
         draw = 1 - torch.rand(chance.shape, generator=generator, device="cpu").to(known.device)

@@ -18,6 +18,11 @@ from torch_kgcr.nn.recipe import Schedule
 OptimizerFactory = Callable[..., Optimizer]
 
 
+def pop_factory(settings: dict[str, Any]) -> OptimizerFactory | None:
+    """Takes the optimiser out of some settings if it is a class or a function. A name stays, for the recipe."""
+    return settings.pop("optimizer") if callable(settings.get("optimizer")) else None
+
+
 def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory | None, sparse: bool) -> Optimizer:
     """The optimiser of a factory or, without one, of a schedule. A class is given the schedule's rate."""
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]

@@ -22,6 +22,7 @@ from torch_kgcr.training.aside import MOST_LINKS, set_aside
 from torch_kgcr.training.fusion import fit_fusion
 from torch_kgcr.training.links import run_identity
 from torch_kgcr.training.loop import seeded
+from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.runs import recipe_of, trained_once
 from torch_kgcr.training.solvers import solver_to_train, trained_solver
@@ -142,7 +143,7 @@ def _first_stages(
     progress: bool,
     settings: dict[str, Any],
 ) -> Iterator[Any]:
-    optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
+    optimizer = pop_factory(settings)
     recipe = make_recipe(recipe, kg, **settings) if model is None else recipe_of(model, recipe, kg, settings)
     fusing, recipe = recipe.fusing, recipe.changed(fusing=FusionSettings())
     if checkpoint is not None and Path(checkpoint).is_file() and holds(checkpoint, "checkpoint"):

@@ -7,7 +7,7 @@ from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.network_presets import network_recipe
-from torch_kgcr.training.solver_presets import solver_recipe
+from torch_kgcr.training.solver_presets import check_settings, solver_recipe
 
 
 class _Weights(NamedTuple):
@@ -66,6 +66,7 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
         settings["architecture"] = settings["architecture"].lower()
     kind = architecture_named(settings.get("architecture", getattr(recipe, "architecture", "complex")))
     if hasattr(kind, "score_batch") and isinstance(recipe, str):
+        check_settings(kind, settings)
         return solver_recipe(settings["architecture"], kg, recipe).changed(**settings)
     return recipe_for(
         recipe, kg, hasattr(kind, "factors") and getattr(kind, "view", None) in (None, "factorization"), settings

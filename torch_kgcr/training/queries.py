@@ -25,7 +25,7 @@ from torch_kgcr.symbolic import answers, sample_queries
 from torch_kgcr.symbolic.audit import audit_on
 from torch_kgcr.training.loop import Task, Trainer
 from torch_kgcr.training.objective import pair_weights
-from torch_kgcr.training.optimizer import OptimizerFactory
+from torch_kgcr.training.optimizer import OptimizerFactory, pop_factory
 
 S = TypeVar("S", bound=Solver)
 # As in BetaE's training sets, each of these types has ten times as many queries as each of those with negation.
@@ -125,7 +125,7 @@ def train_solver(
         After Ctrl-C, the best so far, with ``record.interrupted`` set.
     """
     require_positive(batch_size=batch_size)
-    optimizer = schedule.pop("optimizer") if callable(schedule.get("optimizer")) else None
+    optimizer = pop_factory(schedule)
     chosen = asdict(build(Schedule, {"epochs": 10, "optimizer": "adam", "lr": 1e-3}, **schedule))
     recipe = Recipe(name_of(solver) or type(solver).__name__, batch_size=batch_size, max_steps=max_steps, **chosen)
     return run_recipe(solver, kg, recipe, queries, val, seed, optimizer, checkpoint, progress)
@@ -149,7 +149,7 @@ def run_recipe(
                 f"training takes queries for train and val, and those given for {split} are for {part.split}"
             )
     for batch in (batch for batch in (queries.batches if queries else ()) if not batch.shape.is_tree):
-        raise InputError(f"a solver is trained on trees, and {batch.type} is none; choose with queries.select(types)")
+        raise InputError(f"a solver is trained on trees, and {batch.type} is none; leave that type out")
     check_no_leak(solver, kg, "val")
     own = recipe.querying
     if val is None:

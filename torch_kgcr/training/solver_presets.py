@@ -1,10 +1,13 @@
 """The recipes of the solvers that are trained on queries."""
 
+from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph
-from torch_kgcr.nn.recipe import Recipe
+from torch_kgcr.nn import UltraQuery
+from torch_kgcr.nn.recipe import Recipe, Schedule
 
 _TWICE = {"milestones": (0.5, 0.75), "decay": 0.2}
 _LONG = {"binary": True, "negatives": 128, "batch_size": 512, "val_queries": 500}
@@ -32,6 +35,9 @@ _ON_A_CPU: dict[str, dict[str, Any]] = {
     "gnn-qe": {"batch_size": 16, "val_queries": 20, **_TWICE},
     "ultraquery": {"batch_size": 16, "val_queries": 20, **_TWICE},
 }
+_OF_THE_LOOP = ["architecture", "fusion", "batch_size", "max_steps", "milestones", "decay", "val_queries"] + [
+    *vars(Schedule())
+]
 _WORK_PER_EPOCH = 3e6  # Entities, and tenths of links, over all the queries of an epoch of a graph network.
 
 
@@ -50,3 +56,10 @@ def solver_recipe(architecture: str, kg: KnowledgeGraph, name: str) -> Recipe:
         return recipe
     steps = _WORK_PER_EPOCH / (kg.num_nodes + kg.train.num_edges / 10) / recipe.batches.batch_size
     return recipe.changed(max_steps=min(150, max(20, int(steps))))
+
+
+def check_settings(kind: type, settings: Mapping[str, Any]) -> None:
+    """Refuses a setting of a recipe that would do nothing for a class of solver."""
+    own = {*signature(kind).parameters, *(("hidden_channels", "num_layers") if kind is UltraQuery else ())}
+    for name in sorted(settings.keys() & Recipe().settings().keys() - own - {*_OF_THE_LOOP}):
+        raise InputError(f"{name} is no setting of {kind.__name__}")

@@ -11,12 +11,13 @@ from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.nn import CLMPT, ULTRA, ComplEx, Fusion, Solver, UltraQuery
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
-from torch_kgcr.nn.registry import learns_from_queries, name_of, settings_of
+from torch_kgcr.nn.registry import architecture_named, learns_from_queries, name_of, settings_of
 from torch_kgcr.training.loop import seeded
+from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.queries import run_recipe
 from torch_kgcr.training.runs import trained_once
-from torch_kgcr.training.solver_presets import solver_recipe
+from torch_kgcr.training.solver_presets import check_settings, solver_recipe
 from torch_kgcr.training.updating import handed_on
 
 
@@ -41,15 +42,16 @@ def trained_solver(
     settings: dict[str, Any],
 ) -> Solver:
     """A solver after one run of a recipe. The second checkpoint is for the ComplEx that CLMPT starts from."""
-    optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
+    optimizer = pop_factory(settings)
     if settings.pop("architecture", name).lower() != name:
         raise InputError(f"the model is {name}, and goes on as it is; drop --architecture")
     if (old := record_of(start)) is not None:
-        given, kg = kg, old.resplit(old.align(kg))
-        if queries is not None and (kg.entities, kg.relations) != (given.entities, given.relations):
-            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+        if queries is not None:
+            old.check_ids(kg)
+        kg = old.resplit(old.align(kg))
     inner = model if start is None else deepcopy(start.model if isinstance(start, Fusion) else start)
     chosen = recipe if isinstance(recipe, Recipe) else solver_recipe(name, kg, recipe)
+    check_settings(type(inner) if isinstance(inner, Solver) else architecture_named(name), settings)
     chosen = chosen.changed(**settings | _sizes_of(inner, chosen, settings))
     if chosen.fusing.fusion:
         raise InputError(f"{name} is a solver, and only a link predictor can be part of a fusion")

@@ -38,7 +38,7 @@ def tune_solver(
     For ``calibrated``, it can then learn adapters on most of the queries, and keep those that win on the rest.
 
     Args:
-        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``calibrated`` or a registered name.
+        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``fit``, ``calibrated`` or a registered name.
         model: The link predictor.
         kg: The graph.
         queries: Validation queries, from ``sample_queries(kg, split="val")``, whose MRR counts.

@@ -19,6 +19,7 @@ from torch_kgcr.training.growing import grown_embedding, grown_fusion, grown_rec
 from torch_kgcr.training.loop import seeded
 from torch_kgcr.training.measuring import as_fusion, keep, log, measured
 from torch_kgcr.training.odds import fit_odds
+from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.rules.mining import add_relations, count_constants
 from torch_kgcr.training.runs import recipe_of, trained_once
 
@@ -42,7 +43,7 @@ def updated(
         raise InputError(f"start is a model, not a {type(start).__name__}; use load_model, or workflows.train")
     old, start = record_of(start), start.model if isinstance(start, Solver) else start
     inner, fuses = (start.model if isinstance(start, Fusion) else start), settings.pop("fusion", None)
-    optimizer = settings.pop("optimizer") if callable(settings.get("optimizer")) else None
+    optimizer = pop_factory(settings)
     model: Any = Rules(kg.num_relations, start.max_length).to(kg.device) if isinstance(start, Rules) else None
     if old is not None:  # Rules are counted anew, so any ids do for them.
         kg = old.resplit(kg if model else old.extended(kg) if isinstance(inner, KGEModel) else old.align(kg))

@@ -91,7 +91,7 @@ class Asker:
 
     def _tuples(self, query: QueryGraph, allowed: Allowed, top: int | None) -> Answers:
         kg, (batch,) = self.kg, self.kg.encode([query]).batches
-        most = min(top or MOST_TUPLES + 1, MOST_TUPLES + 1)
+        most = MOST_TUPLES + 1 if top is None else min(top, MOST_TUPLES + 1)
         join = Join(self.index, batch)
         tuples = join.answers(None if allowed else most)
         for place, names in allowed.items():
@@ -152,15 +152,19 @@ class Asker:
         solver = self._solving[0]
         if isinstance(solver, CalibratedCQD) and solver.odds and solver.observed_weight == 1 and not solver.adapters:
             return meaning(self.missing, "answer")
+        if not solver.has_truth_values:
+            return (
+                "A score is the answer's share of the softmax over all entities. It orders them, and is no probability."
+            )
         return "A score is the solver's truth value, from 0 to 1. It orders the answers, and is no probability."
 
     def _predicted(self, query: Query, settled: list[str], wanted: int) -> list[Answer]:
         solver, kg, domains = self._solving
         queries = _encoded(kg, query)
         with evaluating(solver), solver.caching():
-            scores = solver(queries)[0].float()
+            scores = solver.truth(solver(queries).float())[0]
             if not isinstance(solver, BeamSearch):
-                scores = solver.logits(scores).double().softmax(0) * _possible(kg.to_ids(query), domains)
+                scores = scores * _possible(kg.to_ids(query), domains)
             scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
             scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
             entities, chances = entities[scores > 0], scores[scores > 0].tolist()

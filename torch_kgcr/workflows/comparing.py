@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.scores import read_scores
 from torch_kgcr.nn import CQD, BeamSearch, Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
-from torch_kgcr.nn.registry import saved_settings, settings_of, solver_named
+from torch_kgcr.nn.registry import saved_settings, solver_named
 from torch_kgcr.training import tune_solver
 from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
@@ -96,14 +97,17 @@ def compare(
         for name, method in given.items():
             if listed is not None and not callable(method) and len(method) == len(listed) > len(chosen):
                 rows = torch.cat([batch.position for batch in listed.batches if batch.type in chosen.types])
-                given[name] = method[rows.sort().values.cpu().numpy()]
+                given[name] = method = method[rows.sort().values.cpu().numpy()]
+                if method.ndim == 3 and chosen.arity < listed.arity:
+                    given[name] = method[:, : chosen.arity] if chosen.arity > 1 else method[:, 0]
             check_scores(given[name], chosen, kg, f"the scores {name!r}")
 
         plan = _plan(loaded, solvers or methods.search_solvers(kg, chosen))
         val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress) if tune else None
-        ours = {}
+        takes = {name: signature(solver_named(s) if s else type(model)).parameters for name, (s, model) in plan.items()}
+        ours, taken = {}, {key for own in takes.values() for key in own}  # A setting that none has is refused.
         for name, (solver, model) in plan.items():
-            own = {key: value for key, value in settings.items() if solver or key in settings_of(model)}
+            own = {key: value for key, value in settings.items() if key in takes[name] or (solver and key not in taken)}
             if solver and val:
                 own |= tune_solver(solver, model, kg, val, seed=seed, progress=progress, **own)[0]
             ours[name] = make_solver(solver, model, kg.observed(split), **own)

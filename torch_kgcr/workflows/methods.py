@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from torch import Tensor
-
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.comparison import BASELINES
-from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.nn import CQD, FIT, AnswerFrequency, Distrust, Predictor, RelaxedPaths, Solver, make_solver
 from torch_kgcr.nn.registry import settings_of
-from torch_kgcr.query import QueryGraph, parse_shape
+from torch_kgcr.query import QueryGraph
 from torch_kgcr.symbolic import sample_queries
 from torch_kgcr.workflows.common import log
 
@@ -28,7 +26,7 @@ def search_solvers(kg: KnowledgeGraph, queries: QuerySet | None = None) -> list[
 
 def unrolling_note(solvers: Mapping[str, object], queries: QuerySet) -> list[str]:
     """The caveat for solvers that know trees only, if they meet query graphs."""
-    names = [name for name, own in solvers.items() if getattr(type(own), "score_graphs", None) is Solver.score_graphs]
+    names = [name for name, own in solvers.items() if isinstance(own, Solver) and own.unrolls]
     note = f"These know trees only, and answer a query graph as the tree that it unrolls into: {', '.join(names)}."
     return [note] if names and not all(batch.shape.is_tree for batch in queries.batches) else []
 
@@ -55,14 +53,10 @@ def baselines(kg: KnowledgeGraph, split: str, model: Predictor | None, cqd: obje
     observed, sizes = kg.observed(split), (kg.num_nodes, kg.num_relations)
     frequency = AnswerFrequency(*sizes, observed)
 
-    def score_tails(head_index: Tensor, rel_type: Tensor) -> Tensor:
-        batch = QueryBatch.directed(parse_shape("1p"), head_index[:, None], rel_type[:, None], kg.num_relations)
-        return frequency.score_batch(batch)
-
     if not isinstance(cqd, CQD):
         if model is None:
             log.info("There is no link predictor, so distrust takes its link scores from the frequencies.")
-        counts = SimpleNamespace(num_nodes=sizes[0], num_relations=sizes[1], score_tails=score_tails)
+        counts = SimpleNamespace(num_nodes=sizes[0], num_relations=sizes[1], score_tails=frequency.score_tails)
         cqd = make_solver("cqd", counts if model is None else model, observed)
         assert isinstance(cqd, CQD)
     distrust = Distrust(cqd.model, observed, **settings_of(cqd))

@@ -79,8 +79,8 @@ def evaluate(
     loaded: Predictor | None = None
     if model is not None:
         given, (loaded, kg) = kg, common.model_of(model, kg)
-        if isinstance(queries, QuerySet) and (kg.entities, kg.relations) != (given.entities, given.relations):
-            raise InputError("the graph numbers its names differently from the model; use model.record.align(kg)")
+        if isinstance(queries, QuerySet) and (record := record_of(loaded)) is not None:
+            record.check_ids(given)
         name = solver or default_solver(loaded)
         method = make_solver(name, loaded, kg.observed(split), **settings)
         check_no_leak(method, kg, split)

@@ -101,10 +101,11 @@ def _training_queries(kg: KnowledgeGraph, given: QuerySet | PathLike | None) -> 
     """The given queries or the folder's own. One hop alone would leave a solver's other operators untrained."""
     if given is not None:
         return published(kg, given, None, "train")
-    source = kg.source
-    if source and holds_queries(source, "train") and (queries := read_queries(source, kg, "train")).types != ["1p"]:
-        log.info("Training on the %s queries in %s.", f"{len(queries):,}", source.name)
-        return queries
+    if kg.source and holds_queries(kg.source, "train"):
+        queries = read_queries(kg.source, kg, "train")
+        if (trees := [batch.type for batch in queries.batches if batch.shape.is_tree]) not in ([], ["1p"]):
+            log.info("Training on the queries in %s: %s.", kg.source.name, ", ".join(trees))
+            return queries.select(trees)
     log.info("Training on queries that are drawn from the training links.")
     return None
 

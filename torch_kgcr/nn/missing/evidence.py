@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.progress import track
 
@@ -23,9 +23,9 @@ class LinkEvidence:
     def __init__(self, scorer: BoundFusion, domains: Domains, progress: bool = False) -> None:
         self.scorer, self.domains, self.index, self.progress = scorer, domains, scorer.observed, progress
 
-    def tiles(self, rows: int, description: str) -> list[slice]:
+    def blocks(self, rows: int, description: str) -> list[slice]:
         """Slices of some rows, each of which is scored at once."""
-        parts = chunks(rows, tile_rows(self.index.num_nodes, self.index.device.type, at_least=256))
+        parts = chunks(rows, block_rows(self.index.num_nodes, self.index.device.type, at_least=256))
         return track(parts, description, self.progress and len(parts) > 20)  # type: ignore[return-value]
 
     def rows(self, keys: Tensor, rerank: bool = True) -> Tensor:
@@ -39,7 +39,7 @@ class LinkEvidence:
         keys, order = (rel * self.index.num_nodes + head).sort()
         keys, row, count = keys.unique_consecutive(return_inverse=True, return_counts=True)
         logits, starts = torch.empty_like(order, dtype=torch.float32), offsets(count).tolist()
-        for part in self.tiles(len(keys), "Scoring links"):
+        for part in self.blocks(len(keys), "Scoring links"):
             own = slice(starts[part.start], starts[part.stop])
             logits[order[own]] = self.rows(keys[part])[row[own] - part.start, tail[order[own]]]
         return logits.view(2, -1).mean(0)

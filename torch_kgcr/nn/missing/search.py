@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.graph.edges import triple_keys, turned_forward
 from torch_kgcr.graph.promise import promises
 from torch_kgcr.graph.sparse import Best, first_occurrences
 from torch_kgcr.nn.missing.evidence import LinkEvidence
@@ -37,7 +37,7 @@ def best_links(evidence: LinkEvidence, relations: Tensor, top: int, effort: floa
     rows, whole = _promising(evidence, relations, max(most, int(effort * SCREENED_SCORES / size)))
     if len(rows) > most:
         highest = torch.empty_like(rows, dtype=torch.float32)
-        for part in evidence.tiles(len(rows), "Screening"):
+        for part in evidence.blocks(len(rows), "Screening"):
             highest[part] = evidence.rows(rows[part], rerank=False).amax(1)
         rows, whole = rows[highest.topk(most).indices].sort().values, False
     depth = 4 * top + 256
@@ -70,13 +70,11 @@ def _promising(evidence: LinkEvidence, relations: Tensor, most: int) -> tuple[Te
 def _scan(evidence: LinkEvidence, rows: Tensor, depth: int) -> tuple[Tensor, float]:
     """The distinct forward links of the ``depth`` best entries of some rows, and a bound on all other entries."""
     index, size, best = evidence.index, evidence.index.num_nodes, Best(depth, rows.device)
-    for part in evidence.tiles(len(rows), "Searching"):
+    for part in evidence.blocks(len(rows), "Searching"):
         best.offer(evidence.rows(rows[part]).flatten(), part.start * size)
     keys, tail = rows[best.items // size], best.items % size
     head, rel = keys % size, keys // size
-    links = torch.stack([head, rel, tail]).where(
-        rel < index.num_relations, torch.stack([tail, index.invert(rel), head])
-    )
+    links = turned_forward(torch.stack([head, rel, tail]), index.num_relations)
     keys, order = triple_keys(links, size, index.num_relations).sort()
     return links[:, order[first_occurrences(keys)]], best.cut
 

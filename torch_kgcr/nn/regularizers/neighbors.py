@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import random_below, repeats_in_row
+from torch_kgcr.graph.sparse import random_below, repeats_in_row, span_of
 
 
 class Neighborhood(NamedTuple):
@@ -49,9 +49,7 @@ class SharedNeighbors(Module):
         return facts[self.shared[0]] * self.base + facts[self.shared[-1]]
 
     def forward(self, facts: Tensor, size: int) -> Neighborhood:
-        key = self._key(facts)
-        start = torch.searchsorted(self.keys, key)[:, None]
-        count = torch.searchsorted(self.keys, key, right=True)[:, None] - start
+        start, count = span_of(self.keys, key := self._key(facts)[:, None])
 
         # One from each of size + 1 equal stretches of the group, from a random point on: a draw without repeats
         # whose cost does not grow with the group. The spare one stands in if the fact itself comes up.

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph import QueryBatch
 from torch_kgcr.graph.index import RelationIndex
-from torch_kgcr.graph.sparse import unrolled
+from torch_kgcr.graph.sparse import expand_in_pieces
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.protocol import Solver
 from torch_kgcr.query import walk
@@ -42,7 +42,7 @@ class _Paths:
 
     def project(self, source: Tensor, column: int) -> Tensor:
         counts = torch.zeros_like(source)
-        for query, link in unrolled(*self.links.span(self.rel_type[:, column])):
+        for query, link in expand_in_pieces(*self.links.span(self.rel_type[:, column])):
             counts.view(-1).index_add_(
                 0, query * self.size + self.links.tails[link], source[query, self.links.heads[link]]
             )

@@ -49,7 +49,7 @@ def make_solver(name: str | None, model: Predictor, observed: Data, **settings: 
     """A solver by name, with the settings that were saved with the model.
 
     Args:
-        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``calibrated`` or a registered name. With ``None``, the model's best
+        name: ``cqd``, ``cqd-hybrid``, ``qto``, ``fit``, ``calibrated`` or another name. With ``None``, the model's best
             solver on validation queries or, if none were tried, ``calibrated``.
         model: The link predictor. A model that is a solver itself is bound to ``observed``.
         observed: The links that the solver may know.

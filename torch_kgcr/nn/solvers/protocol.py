@@ -78,6 +78,7 @@ class Solver(Module, ABC):
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
     inductive: ClassVar[str | None] = None
     learns: ClassVar[bool] = True
+    has_truth_values: ClassVar[bool] = False
     record: Record | None = None
     observed: TripleIndex
 
@@ -140,6 +141,11 @@ class Solver(Module, ABC):
         """
         return torch.stack(self.score_batches(batch.unrolled()), dim=1)
 
+    @property
+    def unrolls(self) -> bool:
+        """Whether it knows trees only, and so has the default :meth:`score_graphs`."""
+        return type(self).score_graphs is Solver.score_graphs
+
     def forward(self, queries: Queries) -> Tensor:
         """Scores every entity as an answer of each query.
 
@@ -167,7 +173,7 @@ class Solver(Module, ABC):
         """Yields ``queries`` in groups of batches that fit the memory budget together."""
 
         def at_once(batch: QueryBatch) -> int:
-            trees = [batch] if batch.shape.is_tree else batch[:0].unrolled()
+            trees = [batch] * batch.shape.arity if batch.shape.is_tree or not self.unrolls else batch[:0].unrolled()
             return max(1, min(map(self.queries_at_once, trees)) // len(trees))
 
         return similar_groups(queries.batches, at_once)
@@ -184,6 +190,10 @@ class Solver(Module, ABC):
     def logits(self, scores: Tensor) -> Tensor:
         """Returns ``[B, num_nodes]`` ``scores`` on the scale that a softmax takes, for training."""
         return scores
+
+    def truth(self, scores: Tensor) -> Tensor:
+        """Returns ``[B, num_nodes]`` ``scores`` from 0 to 1: its truth values or, without any, their softmax."""
+        return self.logits(scores).double().softmax(1)
 
     def loss(self, queries: QuerySet) -> Tensor:
         """What training minimises. By default, the mean cross-entropy of a query's answers among all entities.

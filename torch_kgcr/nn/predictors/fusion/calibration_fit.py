@@ -12,7 +12,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.graph.promise import promising_sample
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
 from torch_kgcr.nn.predictors.fusion.calibration import PAIR_FEATURES, PRIOR, ROW_FEATURES, Calibration, GraphStatistics
@@ -130,7 +130,7 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
     room = len(head) * (2 * _TAILS + 1) + int(held_out.span(head, rel)[1].sum())
     new = row_weight.new_empty
     sample = Sample(new(room, len(PRIOR)), rel.new_empty(room), new(room), new(room), new(room, dtype=torch.int8))
-    for rows in chunks(len(head), tile_rows(2 * size, device.type, at_least=128)):
+    for rows in chunks(len(head), block_rows(2 * size, device.type, at_least=128)):
         features = statistics.features(scorer.score_tails(head[rows], rel[rows]).float(), head[rows], rel[rows])
         # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
         weight = torch.zeros_like(features.scores)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import places
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.predictors.protocol import Scorer
 from torch_kgcr.nn.predictors.rules.grounding import branches
 from torch_kgcr.nn.vectors import as_real
@@ -53,7 +53,7 @@ class Vectors:
         known = index.tails[link]
         probes = table.new_zeros(len(head), 1 + _NEIGHBORS, table.shape[1])
         probes[:, 0], probes[row, 1 + places(row)] = self._backwards(head, rel), table[known] / self.length[known, None]
-        parts = chunks(len(head), tile_rows(4 * tail.shape[1] * table.shape[1], tail.device.type))
+        parts = chunks(len(head), block_rows(4 * tail.shape[1] * table.shape[1], tail.device.type))
         products = torch.cat([F.embedding(tail[rows], table) @ probes[rows].transpose(1, 2) for rows in parts])
         inverse, cosines = products[..., 0], products[..., 1:] / self.length[tail, None]
 

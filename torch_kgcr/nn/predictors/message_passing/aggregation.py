@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, offsets, pieces
-from torch_kgcr.memory import tile_rows
+from torch_kgcr.memory import block_rows
 from torch_kgcr.nn.compiled import arrays, can_compile, in_threads
 from torch_kgcr.nn.modes import first_order_only
 
@@ -101,7 +101,7 @@ def aggregate(
             return _Compiled.apply(edges, rows, targets, moments, *values)
         out = _Compiled.apply(edges, rows, targets, moments, *(F.pad(value, (0, -width % _LANES)) for value in values))
         return out.unflatten(1, (4 if moments else 1, -1))[..., :width].flatten(1)
-    size = tile_rows(4 * values[0].shape[1], values[0].device.type)
+    size = block_rows(4 * values[0].shape[1], values[0].device.type)
     parts = []
     for part in pieces(edges.start.diff()[targets[1]] + 1, size):
         arguments = edges, rows, targets[0][part], targets[1][part], moments, edge_weight, *values

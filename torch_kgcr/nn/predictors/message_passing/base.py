@@ -68,13 +68,7 @@ class PathScorer(BoundScorer):
         Returns:
             ``[B, C]`` or ``[B, num_nodes]`` logits.
         """
-        width = self.num_nodes if candidates is None else candidates.shape[1]
-        scores, order = next(self.parameters()).new_empty(len(head_index), width), rel_type.argsort(stable=True)
-        with torch.autocast(head_index.device.type, enabled=False):
-            for rows in (order[part] for part in chunks(len(order), self.rows_at_once)):
-                wanted = None if candidates is None else candidates[rows]
-                scores[rows] = self._logits(head_index[rows], rel_type[rows], wanted)
-        return scores
+        return self._by_relation(head_index, rel_type, candidates)
 
     def project(self, source: Tensor, rel_type: Tensor, every_layer: bool = False) -> Tensor:
         """The logits of all entities after a hop from fuzzy sets.
@@ -87,19 +81,33 @@ class PathScorer(BoundScorer):
         Returns:
             ``[B, num_nodes]`` logits.
         """
-        scores, order = next(self.parameters()).new_empty(source.shape), rel_type.argsort(stable=True)
-        with torch.autocast(source.device.type, enabled=False):
+        return self._by_relation(source, rel_type, None, every_layer)
+
+    def _by_relation(self, source: Tensor, rel: Tensor, wanted: Tensor | None, every_layer: bool = False) -> Tensor:
+        width = self.num_nodes if wanted is None else wanted.shape[1]
+        scores, order = next(self.parameters()).new_empty(len(rel), width), rel.argsort(stable=True)
+        with torch.autocast(rel.device.type, enabled=False):
             for rows in (order[part] for part in chunks(len(order), self.rows_at_once)):
-                layers, weights, table, query, mlp = self.conditioned(rel_type[rows])
-                own = source[rows].to(query.dtype)
-                states = propagate(self.edges, layers, weights, table, own, query, every_layer=every_layer)
-                scores[rows] = read_out(mlp, *states, query)
+                own = None if wanted is None else wanted[rows]
+                scores[rows] = self._logits(source[rows], rel[rows], own, every_layer=every_layer)
         return scores
 
-    def _logits(self, head: Tensor, rel: Tensor, wanted: Tensor | None, edge_weight: Tensor | None = None) -> Tensor:
+    def _logits(
+        self,
+        source: Tensor,
+        rel: Tensor,
+        wanted: Tensor | None,
+        edge_weight: Tensor | None = None,
+        every_layer: bool = False,
+    ) -> Tensor:
+        """``source`` is ``[B]`` heads, or ``[B, N]`` fuzzy sets."""
         layers, weights, table, query, mlp = self.conditioned(rel)
-        source = query.new_zeros(len(head), self.num_nodes).scatter_(1, head[:, None], 1)
-        return read_out(mlp, *propagate(self.edges, layers, weights, table, source, query, wanted, edge_weight), query)
+        if source.dim() == 1:
+            source = query.new_zeros(len(rel), self.num_nodes).scatter_(1, source[:, None], 1)
+        states = propagate(
+            self.edges, layers, weights, table, source.to(query.dtype), query, wanted, edge_weight, every_layer
+        )
+        return read_out(mlp, *states, query)
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """The paths that matter most to a link's score (Zhu et al. 2021).

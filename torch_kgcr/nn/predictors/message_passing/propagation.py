@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module
 
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.compiled import large_empty
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges, Rows, aggregate
 
@@ -94,7 +94,7 @@ def propagate(
         if i == 0 and not layers[0].pna:  # Sums of zeros are all alike: node 0 stands for the nodes after it.
             background = (torch.arange(nodes, device=x.device) == 0).expand(tables, -1)
         row, node = (computed := torch.cat([need & reached, background])).nonzero().T
-        x = in_tiles(partial(update, i, rows, x, row, node), len(row), x)
+        x = in_blocks(partial(update, i, rows, x, row, node), len(row), x)
         slot = computed.flatten().cumsum(0, dtype=torch.int32).sub_(1).view_as(computed)
         slot[:size] = slot[:size].where(reached, slot[size:][table])
         rows = rows._replace(slot=slot)
@@ -116,12 +116,12 @@ def read_out(mlp: Sequence[Any], x: Tensor, slot: Tensor, query: Tensor) -> Tens
         row = torch.arange(part.start, part.stop, device=x.device) // slot.shape[1]
         return last(bias.index_select(0, row).addmm_(x.index_select(0, flat[part]), of_state.T).relu_())
 
-    return in_tiles(logits, len(flat), x).view_as(slot)
+    return in_blocks(logits, len(flat), x).view_as(slot)
 
 
-def in_tiles(function: Callable[[slice], Tensor], total: int, like: Tensor) -> Tensor:
-    """``function(slice(0, total))``. Without a gradient it goes in tiles, whose scratch tensors stay in the cache."""
-    height = tile_rows(8 * like.shape[1], like.device.type)
+def in_blocks(function: Callable[[slice], Tensor], total: int, like: Tensor) -> Tensor:
+    """``function(slice(0, total))``. Without a gradient it goes in blocks, whose scratch tensors stay in the cache."""
+    height = block_rows(8 * like.shape[1], like.device.type)
     if torch.is_grad_enabled() or total <= height:
         return function(slice(0, total))
     first = function(slice(0, height))

@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import unrolled
+from torch_kgcr.graph.sparse import expand_in_pieces
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges
 from torch_kgcr.nn.predictors.message_passing.base import Conditioned, PathScorer, mlp
 from torch_kgcr.nn.predictors.message_passing.propagation import Layer, propagate
@@ -57,7 +57,7 @@ def relation_graph(index: TripleIndex) -> Edges:
     (head, rel), size = index.split_key(index.keys), 2 * index.num_relations
     first, end = index.rows_of(head)
     heads = torch.zeros(size, size, dtype=torch.bool, device=index.device)
-    for row, other in unrolled(first, end - first):
+    for row, other in expand_in_pieces(first, end - first):
         heads[rel[row], rel[other]] = True
     inverse = index.invert(torch.arange(size, device=index.device))  # A relation's tails are its inverse's heads.
     overlaps = torch.stack([heads, heads[inverse][:, inverse], heads[:, inverse], heads[inverse]], dim=1)

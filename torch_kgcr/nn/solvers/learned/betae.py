@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.nn.registry import register
-from torch_kgcr.nn.solvers.learned.embedding import SetEmbedding, inner_products, perceptron, uniform_table
+from torch_kgcr.nn.solvers.learned.embedding import SetEmbedding, candidate_products, perceptron, uniform_table
 
 
 @register("betae")
@@ -70,7 +70,7 @@ class BetaE(SetEmbedding):
             return torch.cat([means, _log_beta(own) - ((own - 1) * means).sum(1, keepdim=True)], dim=1)
 
         vectors = torch.cat([queries - 1, torch.ones_like(queries[:, :1])], dim=1)  # Less 1 on both sides rounds less.
-        return self.margin - _log_beta(queries) + inner_products(vectors, table, candidates)
+        return self.margin - _log_beta(queries) + candidate_products(vectors, table, candidates)
 
 
 def _positive(raw: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import QueryBatch, QuerySet
 from torch_kgcr.nn.predictors.embedding.complex import ComplEx
 from torch_kgcr.nn.registry import register
-from torch_kgcr.nn.solvers.learned.embedding import QueryEmbedding, inner_products
+from torch_kgcr.nn.solvers.learned.embedding import QueryEmbedding, candidate_products
 from torch_kgcr.nn.vectors import as_complex, as_real
 from torch_kgcr.query import walk
 
@@ -92,7 +92,7 @@ class CLMPT(QueryEmbedding):
         return [graph.states[-1] for graph in graphs]
 
     def compare(self, queries: Tensor, candidates: Tensor | None) -> Tensor:
-        return inner_products(F.normalize(queries), lambda entities: F.normalize(self.nodes[entities]), candidates)
+        return candidate_products(F.normalize(queries), lambda entities: F.normalize(self.nodes[entities]), candidates)
 
     def logits(self, scores: Tensor) -> Tensor:
         return scores / self.temperature

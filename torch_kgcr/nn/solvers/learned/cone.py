@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Parameter
 
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.learned.embedding import SetEmbedding, perceptron, uniform_table
 
@@ -91,7 +91,7 @@ class ConE(SetEmbedding):
         if candidates is not None:
             return self._scores(F.embedding(candidates, halves) - axis, aperture)
         scores = queries.new_empty(len(queries), self.num_nodes)
-        for rows in chunks(len(queries), tile_rows(8 * halves.numel(), queries.device.type)):
+        for rows in chunks(len(queries), block_rows(8 * halves.numel(), queries.device.type)):
             scores[rows] = self._scores(halves - axis[rows], aperture[rows])
         return scores
 

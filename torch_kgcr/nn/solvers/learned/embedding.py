@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,6 @@ from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import QueryBatch, QuerySet
 from torch_kgcr.graph.negatives import one_of_each, others
 from torch_kgcr.nn.solvers.protocol import Solver
-from torch_kgcr.query.normal import disjuncts
 from torch_kgcr.query.walk import Step, walk_in_step
 
 
@@ -47,21 +45,20 @@ class QueryEmbedding(Solver):
 
     def score_batches(self, batches: Sequence[QueryBatch], candidates: Tensor | None = None) -> list[Tensor]:
         """As in :class:`Solver`. With ``candidates``, by the position of each query, only those are scored."""
-        cases = [[replace(batch, shape=shape) for shape in disjuncts(batch.shape)] for batch in batches]
+        cases = [batch.disjuncts() for batch in batches]
         flat = [case for own in cases for case in own]
         wanted = None if candidates is None else candidates[torch.cat([case.position for case in flat])]
         scores = self.compare(torch.cat(self.embed(flat)), wanted).split([sum(map(len, own)) for own in cases])
         return [part.unflatten(0, (len(own), -1)).amax(0) for part, own in zip(scores, cases, strict=True)]
 
     def queries_at_once(self, batch: QueryBatch) -> int:
-        return max(1, super().queries_at_once(batch) // len(disjuncts(batch.shape)))
+        return max(1, super().queries_at_once(batch) // len(batch.disjuncts()))
 
     def sampled_scores(self, queries: QuerySet, negatives: Tensor) -> Tensor:
         """``[B, 1 + K]``: the scores of one random answer of each query, and of its ``[B, K]`` negatives."""
         assert queries.hard is not None
         candidates = torch.cat([one_of_each(queries.hard, len(queries))[:, None], negatives], dim=1)
-        order = torch.cat([batch.position for batch in queries.batches]).argsort()
-        return torch.cat(self.score_batches(queries.batches, candidates))[order]
+        return queries.in_order(self.score_batches(queries.batches, candidates))
 
 
 class SetEmbedding(QueryEmbedding):
@@ -145,7 +142,7 @@ class _Branches:
         return [*kept, self.solver.negate(self.met(negated))]
 
 
-def inner_products(queries: Tensor, table: Callable[[Tensor | slice], Tensor], candidates: Tensor | None) -> Tensor:
+def candidate_products(queries: Tensor, table: Callable[[Tensor | slice], Tensor], candidates: Tensor | None) -> Tensor:
     """The products of ``[B, D]`` vectors with the rows that ``table`` makes for each one's candidates, or for all."""
     if candidates is None:
         return queries @ table(slice(None)).T

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import QueryBatch, QuerySet, TripleIndex, to_data
-from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.graph.edges import triple_keys, turned_forward
 from torch_kgcr.memory import fitting
 from torch_kgcr.nn.predictors.message_passing.base import PathScorer
 from torch_kgcr.nn.solvers.protocol import Solver
@@ -35,6 +35,8 @@ class FuzzyNetwork(Solver):
             this chance, along with its inverse, unless one of its ends has no other link.
         temperature: See above.
     """
+
+    has_truth_values = True
 
     def __init__(self, num_relations: int, observed: Data | None, dropout: float, temperature: float) -> None:
         require_positive(temperature=temperature)
@@ -69,8 +71,7 @@ class FuzzyNetwork(Solver):
         return solver
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        source = torch.zeros(len(head_index), self.num_nodes, device=head_index.device)
-        return self.project(self._network(), source.scatter_(1, head_index[:, None], 1), rel_type)
+        return self.project(self._network(), F.one_hot(head_index, self.num_nodes).float(), rel_type)
 
     def score_batch(self, batch: QueryBatch) -> Tensor:
         return self.score_batches([batch])[0]
@@ -101,11 +102,14 @@ class FuzzyNetwork(Solver):
         pair, tail = index.lookup(head, rel_type[row])
         reached[row[pair], tail] = 1
         used, links = torch.stack([head[pair], rel_type[row[pair]], tail]), index.triples()
-        used = used.where(used[1] < sizes[1], torch.stack([used[2], used[1] - sizes[1], used[0]]))
+        used = turned_forward(used, self.num_relations)
         degree, links = torch.bincount(links[0], minlength=sizes[0]), links[:, links[1] < sizes[1]]
         dropped = torch.isin(triple_keys(links, *sizes), triple_keys(used, *sizes)) & (degree[links[::2]] > 1).all(0)
         dropped &= torch.rand(len(dropped), device=index.device) < self.dropout
         return self.network_on(TripleIndex(to_data(links[:, ~dropped], *sizes)))
+
+    def truth(self, scores: Tensor) -> Tensor:
+        return scores.double().sigmoid()
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         rows = self._network().rows_at_once if torch.is_grad_enabled() else fitting(4 * 8 * self.num_nodes)
@@ -113,10 +117,9 @@ class FuzzyNetwork(Solver):
 
     def loss(self, queries: QuerySet) -> Tensor:
         assert queries.hard is not None
-        order = torch.cat([batch.position for batch in queries.batches]).argsort()
-        scores = torch.cat(self.score_batches(queries.batches, hiding=self.dropout > 0))[order]
+        scores = queries.in_order(self.score_batches(queries.batches, hiding=self.dropout > 0))
         true = torch.zeros_like(scores, dtype=torch.bool).index_put_(
-            tuple(queries.hard), order.new_ones((), dtype=torch.bool)
+            tuple(queries.hard), scores.new_ones((), dtype=torch.bool)
         )
         false = (scores.detach() / self.temperature).masked_fill(true, -torch.inf).softmax(1).nan_to_num()
         weight = torch.where(true, 1 / true.sum(1, keepdim=True), false * (false > 1e-12))  # No denormal numbers.

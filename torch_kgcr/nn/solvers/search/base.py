@@ -14,15 +14,15 @@ from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.graph.edges import check_ids, sizes_of
-from torch_kgcr.graph.sparse import unrolled
-from torch_kgcr.memory import chunks, fitting, tile_rows
+from torch_kgcr.graph.sparse import expand_in_pieces
+from torch_kgcr.memory import block_rows, chunks, fitting
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
 from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam
-from torch_kgcr.nn.solvers.search.explanation import Account, Found, accounts
+from torch_kgcr.nn.solvers.search.explanation import Account, RankedAnswer, accounts
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop, values_in_step
 from torch_kgcr.nn.solvers.search.groundings import GroundingSearch, searches_at_once
 from torch_kgcr.symbolic.exact import batch_answers
@@ -48,7 +48,7 @@ class BeamSearch(Solver):
         domains: If it is set, the entities' types rule out links. :func:`~torch_kgcr.ask` sets it.
     """
 
-    learns = False
+    learns, has_truth_values = False, True
     domains: Domains | None = None
     sums_groundings = False  # Whether an answer's score has more in it than its best grounding.
     buffers_per_hop = 5  # The [B, N] tensors that are alive at once.
@@ -93,7 +93,8 @@ class BeamSearch(Solver):
         return solver
 
     def __init_subclass__(cls) -> None:
-        if "score_batch" in vars(cls):  # Running in step would pass it by.
+        """A subclass that writes its own ``score_batch`` gets one type at a time, so that this is called."""
+        if "score_batch" in vars(cls):
             cls.score_batches = vars(cls).get("score_batches", Solver.score_batches)  # type: ignore[method-assign]
 
     def score_batch(self, batch: QueryBatch) -> Tensor:
@@ -140,6 +141,9 @@ class BeamSearch(Solver):
         leaves = sum(not node.children for node in batch.shape.nodes())
         return fitting(4 * self.num_nodes * (self.buffers_per_hop + 1) * leaves)
 
+    def truth(self, scores: Tensor) -> Tensor:
+        return scores
+
     def logits(self, scores: Tensor) -> Tensor:
         return (scores + 1e-20).log()
 
@@ -166,7 +170,7 @@ class BeamSearch(Solver):
     @torch.no_grad()
     def best(
         self, query: Queries, top: int = 10, known: bool = False, keep: Callable[[tuple[int, ...]], bool] | None = None
-    ) -> list[Found]:
+    ) -> list[RankedAnswer]:
         """The best answers of one query, with their reasons.
 
         A query graph's variables are bound one at a time. At each, the model scores the rows of the ``beam`` best
@@ -208,7 +212,7 @@ class BeamSearch(Solver):
             reasons = self.account(QuerySet([batch]), list(chosen))
         else:
             reasons = [search.account(take(found, order.new_tensor([row]))) for row in chosen]
-        return list(map(Found, chosen.values(), value[list(chosen)].tolist(), reasons))
+        return list(map(RankedAnswer, chosen.values(), value[list(chosen)].tolist(), reasons))
 
     def _only(self, query: Queries) -> QueryBatch:
         if len(queries := self._checked(query)) != 1:
@@ -243,9 +247,9 @@ class BeamSearch(Solver):
         return self.at_anchors or getattr(unwrapped(self.model), "rerank_beams", True)
 
     @property
-    def tile_height(self) -> int:
+    def block_height(self) -> int:
         """How many rows are scored in one matmul."""
-        return tile_rows(self.num_nodes, self.observed.device.type, at_least=384)
+        return block_rows(self.num_nodes, self.observed.device.type, at_least=384)
 
     def negate(self, values: Tensor) -> Tensor:
         """The truth of a negated branch."""
@@ -257,7 +261,7 @@ class BeamSearch(Solver):
 
     def follow_observed(self, out: Tensor, beam: Beam, hop: Hop) -> Tensor:
         """``[B, N]`` values, raised wherever an observed link that is worth 1 leads from the beam."""
-        for pair, link in unrolled(*self.observed.span(beam.entity, hop.rel_type[beam.query])):
+        for pair, link in expand_in_pieces(*self.observed.span(beam.entity, hop.rel_type[beam.query])):
             out = raise_to(out, beam.query[pair], self.observed.tails[link], beam.value[pair])
         return out
 

@@ -57,7 +57,7 @@ class Beam(NamedTuple):
         return Beam(*map(torch.cat, zip(self, other, strict=True)))
 
 
-class Tile(NamedTuple):
+class Block(NamedTuple):
     """Some distinct rows, and the pairs of a beam that start from them, sorted by query.
 
     Attributes:
@@ -75,15 +75,15 @@ class Tile(NamedTuple):
     value: Tensor
 
 
-def tiles(beam: Beam, rel_type: Tensor, num_nodes: int, height: int) -> Iterator[Tile]:
-    """Cuts one hop into tiles of ``height`` rows. A row that many queries need is in one tile, once."""
+def blocks(beam: Beam, rel_type: Tensor, num_nodes: int, height: int) -> Iterator[Block]:
+    """Cuts one hop into blocks of ``height`` rows. A row that many queries need is in one block, once."""
     keys, row, count = (rel_type[beam.query] * num_nodes + beam.entity).unique(return_inverse=True, return_counts=True)
     order = (row // height * len(rel_type) + beam.query).argsort(stable=True)
     beam, row = beam.take(order), row[order]
     starts = [*offsets(count)[:-1:height].tolist(), len(row)]
     for i, rows in enumerate(chunks(len(keys), height)):
         pairs = slice(starts[i], starts[i + 1])
-        yield Tile(
+        yield Block(
             keys[rows] % num_nodes,
             keys[rows] // num_nodes,
             row[pairs] - rows.start,

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
-from torch_kgcr.graph.sparse import expand, offsets, unrolled
+from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
 from torch_kgcr.memory import chunks
 from torch_kgcr.nn.odds import MISSING, Odds
 from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
@@ -22,7 +22,7 @@ from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch
-from torch_kgcr.nn.solvers.search.beam import Beam, tiles
+from torch_kgcr.nn.solvers.search.beam import Beam, blocks
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, UNDER_ONE, Hop
 
 ADAPTER = (
@@ -169,7 +169,7 @@ class CalibratedCQD(BeamSearch):
         width = _FROM_BOTH_ENDS if self.at_anchors else max(2, 2**17 // self.num_nodes)  # Each takes a row.
         index, (best, tail) = self.observed, logits.topk(min(_FROM_BOTH_ENDS, width, self.num_nodes))
         keys, row = index.key(tail, index.invert(rel_type)[:, None]).unique(return_inverse=True)
-        for part in chunks(len(keys), self.tile_height):
+        for part in chunks(len(keys), self.block_height):
             own, back = (row >= part.start) & (row < part.stop), self._logits(*index.split_key(keys[part]))
             best[own] = (best[own] + back[row[own] - part.start, head_index[:, None].expand_as(row)[own]]) / 2
         logits.scatter_(1, tail, best)
@@ -208,20 +208,20 @@ class CalibratedCQD(BeamSearch):
     def _predicted(self, beam: Beam, hop: Hop, knobs: dict[str, Tensor]) -> Tensor:
         """``[B, N]``: the evidence of the unobserved links out of each query's beam."""
         evidence = beam.value.new_zeros(len(hop.rel_type), self.num_nodes)
-        for tile in tiles(beam, hop.rel_type, self.num_nodes, self.tile_height):
-            links = self.probabilities(tile.head, tile.rel)
+        for block in blocks(beam, hop.rel_type, self.num_nodes, self.block_height):
+            links = self.probabilities(block.head, block.rel)
             value = _power(
-                tile.value,
+                block.value,
                 knobs["source_sharpness"],
-                -knobs["predicted_fan_out"] * (links.sum(1) + 1e-3).log()[tile.row],
+                -knobs["predicted_fan_out"] * (links.sum(1) + 1e-3).log()[block.row],
             )
-            query, count = tile.query.unique_consecutive(return_counts=True)
-            linear = F.embedding_bag(tile.row, links, offsets(count)[:-1], mode="sum", per_sample_weights=value)
+            query, count = block.query.unique_consecutive(return_counts=True)
+            linear = F.embedding_bag(block.row, links, offsets(count)[:-1], mode="sum", per_sample_weights=value)
 
             # The sum of v·p is one sparse matmul. Only the few strong links need the rest of -log(1 - v·p).
             row, tail = (links > _WEAK).nonzero().T
             strong = torch.bincount(row, minlength=len(links))
-            pair, entry = expand(offsets(strong)[tile.row], strong[tile.row])
+            pair, entry = expand(offsets(strong)[block.row], strong[block.row])
             truth = (value[pair] * links[row, tail][entry]).clamp(max=1)
             slot = torch.repeat_interleave(count)[pair] * self.num_nodes + tail[entry]
             evidence.index_add_(0, query, linear.view(-1).index_add(0, slot, _evidence(truth) - truth).view_as(linear))
@@ -231,7 +231,7 @@ class CalibratedCQD(BeamSearch):
         index, statistics = self.observed, self.statistics
         spans = index.span(source.entity, hop.rel_type) if isinstance(source, Beam) else statistics.span(hop.rel_type)
         flat = evidence.view(-1).clone() if evidence.requires_grad else evidence.view(-1)
-        for query, link in unrolled(*spans):
+        for query, link in expand_in_pieces(*spans):
             if isinstance(source, Beam):
                 tail, value, fan_out = index.tails[link], source.value[query], spans[1][query].log()
             else:
@@ -247,7 +247,7 @@ class CalibratedCQD(BeamSearch):
         return flat.view_as(evidence)
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
-        rows = chunks(len(head_index), self.tile_height)
+        rows = chunks(len(head_index), self.block_height)
         return torch.cat([self.probabilities(head_index[part], rel_type[part])[:, tail_index] for part in rows])
 
     def observed_truth(self, hop: Hop) -> float:

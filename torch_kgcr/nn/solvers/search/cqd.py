@@ -9,11 +9,11 @@ from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import require_positive, unknown
 from torch_kgcr.graph.sparse import offsets
-from torch_kgcr.memory import chunks, tile_rows
+from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch, softmax_
-from torch_kgcr.nn.solvers.search.beam import Beam, Tile, tiles
+from torch_kgcr.nn.solvers.search.beam import Beam, Block, blocks
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
 
 NORMALIZATIONS = ("softmax", "sigmoid", "minmax")
@@ -69,20 +69,20 @@ class CQD(BeamSearch):
         """``[B, N]``: the best predicted link out of each query's beam."""
         size = len(hop.rel_type)
         out = (beam.value.new_empty if from_anchors else beam.value.new_zeros)(size, self.num_nodes)
-        plan = list(tiles(beam, hop.rel_type, self.num_nodes, self.tile_height))
+        plan = list(blocks(beam, hop.rel_type, self.num_nodes, self.block_height))
         low, span = self._ranges(plan, size) if self.normalization == "minmax" and not from_anchors else (None, None)
         # torch has the fused kernel on the CPU only, and its gradient fails a finite-difference check.
         fused = (
             low is None and not from_anchors and self.t_norm == "product" and out.is_cpu and not torch.is_grad_enabled()
         )
-        for tile in plan:
-            scores = self.score_rows(tile.head, tile.rel)
-            truth = scores if low is not None else self.truth_of(scores, tile.head, tile.rel)
+        for block in plan:
+            scores = self.score_rows(block.head, block.rel)
+            truth = scores if low is not None else self.truth_of(scores, block.head, block.rel)
             if fused:
-                _max_times(out, truth, tile._replace(value=self.ceiling * tile.value))
+                _max_times(out, truth, block._replace(value=self.ceiling * block.value))
                 continue
-            for pairs in chunks(len(tile.row), tile_rows(4 * self.num_nodes, out.device.type)):
-                query, links = tile.query[pairs], truth.index_select(0, tile.row[pairs])
+            for pairs in chunks(len(block.row), block_rows(4 * self.num_nodes, out.device.type)):
+                query, links = block.query[pairs], truth.index_select(0, block.row[pairs])
                 if low is not None and span is not None:
                     links = (links - low[query, None]) / span[query, None]
                 links = links * self.ceiling if links.requires_grad else links.mul_(self.ceiling)
@@ -90,7 +90,7 @@ class CQD(BeamSearch):
                     out.index_copy_(0, query, links)
                 else:
                     query, slot = query.unique_consecutive(return_inverse=True)
-                    best = scatter(T_NORMS[self.t_norm](tile.value[pairs, None], links), slot, 0, len(query), "max")
+                    best = scatter(T_NORMS[self.t_norm](block.value[pairs, None], links), slot, 0, len(query), "max")
                     out.index_copy_(0, query, out[query].maximum(best))
         return out
 
@@ -101,19 +101,19 @@ class CQD(BeamSearch):
             return (scores - low) / (high - low).clamp(min=1e-30)
         return softmax_(scores) if self.normalization == "softmax" else scores.sigmoid()
 
-    def _ranges(self, plan: list[Tile], size: int) -> tuple[Tensor, Tensor]:
+    def _ranges(self, plan: list[Block], size: int) -> tuple[Tensor, Tensor]:
         """The lowest score and the span of scores over each query's rows. It costs a second matmul."""
         extremes = torch.full((size, 2), -torch.inf, device=self.observed.device)
-        for tile in plan:
-            scores = self.score_rows(tile.head, tile.rel)
+        for block in plan:
+            scores = self.score_rows(block.head, block.rel)
             rows = torch.stack([-scores.amin(1), scores.amax(1)], dim=1)
-            extremes = extremes.scatter_reduce(0, tile.query[:, None].expand(-1, 2), rows[tile.row], "amax")
+            extremes = extremes.scatter_reduce(0, block.query[:, None].expand(-1, 2), rows[block.row], "amax")
         return -extremes[:, 0], extremes.sum(1).clamp(min=1e-30)
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         parts: list[Tensor] = []
         extremes: list[Tensor] = []
-        for rows in chunks(len(head_index), self.tile_height):
+        for rows in chunks(len(head_index), self.block_height):
             scores = self.score_rows(head_index[rows], rel_type[rows])
             extremes += scores.aminmax()
             if self.normalization != "minmax":
@@ -131,12 +131,12 @@ class CQD(BeamSearch):
         return f"beam={self.beam}, t_norm={self.t_norm!r}, normalization={self.normalization!r}"
 
 
-def _max_times(out: Tensor, truth: Tensor, tile: Tile) -> None:
+def _max_times(out: Tensor, truth: Tensor, block: Block) -> None:
     """Raises ``out[query]`` to ``value * truth[row]`` for each pair. It is one sparse matmul with max for sum."""
-    query, count = tile.query.unique_consecutive(return_counts=True)
+    query, count = block.query.unique_consecutive(return_counts=True)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR tensors a beta.
         pairs = torch.sparse_csr_tensor(
-            offsets(count), tile.row, tile.value, (len(query), len(truth)), device=out.device, check_invariants=False
+            offsets(count), block.row, block.value, (len(query), len(truth)), device=out.device, check_invariants=False
         )
     best = torch.sparse.mm(pairs, truth, "amax")
     held = out.index_select(0, query)

@@ -29,7 +29,7 @@ class Account(NamedTuple):
     more: int
 
 
-class Found(NamedTuple):
+class RankedAnswer(NamedTuple):
     """One answer of :meth:`~torch_kgcr.nn.BeamSearch.best`.
 
     Attributes:

@@ -1,7 +1,6 @@
 """The FIT solver."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 import torch
@@ -14,10 +13,9 @@ from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.beam import Beam
-from torch_kgcr.nn.solvers.search.fuzzy import Hop, after_hop, link_rows
+from torch_kgcr.nn.solvers.search.fuzzy import Hop, after_hop, either, link_rows
 from torch_kgcr.nn.solvers.search.qto import QTO
 from torch_kgcr.query.graph import Atom, Case, QueryGraph, Term, Variable, variables_in
-from torch_kgcr.query.normal import disjuncts
 
 Sets = dict[Variable, Tensor]
 
@@ -36,7 +34,8 @@ class FIT(QTO):
     and combine as a noisy-or. With several answer variables, each is solved for by itself.
 
     Rows are computed on demand, from the side that is folded. A free leaf needs the row of every entity. A negated
-    group of links and a link from a variable to itself are refused.
+    group of links and a link from a variable to itself are refused. FIT finds no groundings, so :meth:`best` and
+    :meth:`explain` search for those with its truth values.
     See :class:`BeamSearch` for the other arguments.
 
     Args:
@@ -72,8 +71,7 @@ class FIT(QTO):
     @staticmethod
     def takes(case: Case) -> bool:
         """Returns whether it can answer one conjunction, ``case``, of a query graph."""
-        single = all(len(group) == 1 and {*variables_in(group)} <= {*case.variables} for group in case.negated)
-        return single and all(atom.head != atom.tail for atom in case.atoms)
+        return case.single_links == case.atoms
 
     def scale(self, softmax: Tensor, head_index: Tensor, rel_type: Tensor) -> Tensor:
         row, tail = self.observed.lookup(head_index, rel_type)
@@ -81,9 +79,9 @@ class FIT(QTO):
         return (count / mass.index_add(0, row, softmax[row, tail]).clamp(min=1e-30)).where(count > 0, 1)
 
     def score_batches(self, batches: Sequence[QueryBatch]) -> list[Tensor]:
-        cases = [[replace(batch, shape=shape) for shape in disjuncts(batch.shape)] for batch in batches]
+        cases = [batch.disjuncts() for batch in batches]
         values = iter(super().score_batches([case for own in cases for case in own]))
-        return [reduce(_either, [next(values) for _ in own]) for own in cases]
+        return [reduce(either, [next(values) for _ in own]) for own in cases]
 
     def score_batch(self, batch: QueryBatch) -> Tensor:
         return FIT.score_batches(self, [batch])[0]
@@ -93,17 +91,13 @@ class FIT(QTO):
         assert isinstance(shape, QueryGraph)
         for rows in chunks(len(batch), fitting(4 * 64 * self.num_nodes)):
             foldings = [_Folding(self, batch[rows], case) for case in shape.cases]
-            values = [reduce(_either, (folding.answers(own) for folding in foldings)) for own in shape.select]
+            values = [reduce(either, (folding.answers(own) for folding in foldings)) for own in shape.select]
             parts.append(torch.stack(values, dim=1))
         self.check_scores()
         return torch.cat(parts)
 
     def extra_repr(self) -> str:
         return f"threshold={self.threshold}, tries={self.tries}"
-
-
-def _either(left: Tensor, right: Tensor) -> Tensor:
-    return left + right * (1 - left)
 
 
 class _Folding:
@@ -160,7 +154,7 @@ class _Folding:
             tries = Beam.where(values == 1, values)
             tries = tries.join(Beam.best(values * (values < 1), self.solver.tries)) if self.solver.tries else tries
             others = [atom for atom in atoms if node not in atom[::2]]
-            for row, entity, value in map(tries.take, chunks(len(tries.query), self.solver.tile_height)):
+            for row, entity, value in map(tries.take, chunks(len(tries.query), self.solver.block_height)):
                 rest = {name: fuzzy[row] for name, fuzzy in sets.items() if name != node}
                 for other in near[node]:
                     links = [atom for atom in atoms if {node, other} == {*atom[::2]}]
@@ -174,7 +168,7 @@ class _Folding:
         if len(atoms) == 1 and atoms[0] in self.case.links:  # Its rows can stay sparse.
             return after_hop(self.solver, values, Hop(self._relation(query, atoms[0], source), "", 0, False))
         out, pairs = torch.zeros_like(values), Beam.where(values > 0, values)
-        for row, entity, value in map(pairs.take, chunks(len(pairs.query), self.solver.tile_height)):
+        for row, entity, value in map(pairs.take, chunks(len(pairs.query), self.solver.block_height)):
             out = _raised(out, row, value[:, None] * self._rows(query[row], entity, source, atoms))
         return out
 

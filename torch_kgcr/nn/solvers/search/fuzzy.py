@@ -38,7 +38,7 @@ class Search(Protocol):
     sums_groundings: bool
 
     @property
-    def tile_height(self) -> int: ...
+    def block_height(self) -> int: ...
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor: ...
     def kind_of(self, hop: Hop) -> Hashable: ...
     def negate(self, values: Tensor) -> Tensor: ...
@@ -82,15 +82,16 @@ class FuzzyAlgebra:
         return self.t_norm(self.dense(left), self.dense(right))
 
     def unite(self, left: Tensor | Beam, right: Tensor | Beam) -> Tensor | Beam:
-        left, right = self.dense(left), self.dense(right)
-        high = torch.maximum(left, right)
-        if self.solver.t_norm == "min":
-            return high
-        # Written so that rounding neither takes the result under a branch nor makes an uncertain one certain.
-        return torch.addcmul(high, torch.minimum(left, right), 1 - high).clamp(max=UNDER_ONE).maximum(high)
+        return (torch.maximum if self.solver.t_norm == "min" else either)(self.dense(left), self.dense(right))
 
     def subtract(self, kept: Tensor | Beam, negated: Tensor | Beam) -> Tensor | Beam:
         return self.t_norm(self.dense(kept), self.solver.negate(self.dense(negated)))
+
+
+def either(left: Tensor, right: Tensor) -> Tensor:
+    """The noisy-or, such that rounding neither takes it under a branch nor makes an uncertain result certain."""
+    high = torch.maximum(left, right)
+    return torch.addcmul(high, torch.minimum(left, right), 1 - high).clamp(max=UNDER_ONE).maximum(high)
 
 
 def admitted(solver: Search, source: Tensor | Beam, hop: Hop) -> Tensor | Beam:

@@ -85,8 +85,7 @@ class GroundingSearch:
 
     def _search(self, case: Case) -> Table:
         # The model scores single links between two terms. The rest is checked on the observed links.
-        singles = [g[0] for g in case.negated if len(g) == 1 and {*variables_in(g)} <= {*case.variables}]
-        todo = [atom for atom in (*case.links, *singles) if atom.head != atom.tail]
+        todo = case.single_links
         loops = Todo.of(case._replace(negated=tuple(g for g in case.negated if g[0] not in todo)))
         loops = loops._replace(links=tuple(atom for atom in case.links if atom not in todo))
         ones = torch.ones_like(self.root["query"], dtype=torch.float32)
@@ -126,7 +125,7 @@ class GroundingSearch:
         width = self.beam * (TAILS if any(isinstance(name, Variable) for name in table) else KEPT)
         scored, parts = places(table["query"]) < self.beam, []
 
-        for rows in scored.nonzero()[:, 0].split(self.solver.tile_height):
+        for rows in scored.nonzero()[:, 0].split(self.solver.block_height):
             own = take(table, rows)
             dense = {atom: self._rows(own, atom, atom.other(variable), case) for atom in between}
             value = reduce(self.t_norm, (self._factor(case, *pair) for pair in dense.items()), base[own["query"]])

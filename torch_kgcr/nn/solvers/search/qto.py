@@ -8,13 +8,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
-from torch_kgcr.graph.sparse import offsets, unrolled
+from torch_kgcr.graph.sparse import expand_in_pieces, offsets
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.row_cache import RowCache
 from torch_kgcr.nn.solvers.search.base import BeamSearch, raise_to, softmax_
-from torch_kgcr.nn.solvers.search.beam import Beam, Tile, tiles
+from torch_kgcr.nn.solvers.search.beam import Beam, Block, blocks
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
 
 
@@ -83,26 +83,26 @@ class QTO(BeamSearch):
             followed = source if isinstance(source, Beam) else Beam.best(source[rows], self.num_nodes)
             scored = followed if isinstance(source, Beam) or self.beam is None else self.select(source[rows])
             scored, followed = (beam._replace(query=beam.query + rows.start) for beam in (scored, followed))
-            for tile in tiles(scored, hop.rel_type, self.num_nodes, 8 * self.tile_height):
-                out = self._follow_predicted(out, tile)
+            for block in blocks(scored, hop.rel_type, self.num_nodes, 8 * self.block_height):
+                out = self._follow_predicted(out, block)
             out = self.follow_observed(out, followed, hop)
         return out
 
-    def _follow_predicted(self, out: Tensor, tile: Tile) -> Tensor:
-        for wanted, start, count, columns, values in self._rows(tile):
-            pairs = wanted[tile.row].nonzero()[:, 0]
-            slot = (wanted.cumsum(0) - 1)[tile.row[pairs]]
-            query, value = tile.query[pairs], tile.value[pairs]
-            for pair, entry in unrolled(start[slot], count[slot]):
+    def _follow_predicted(self, out: Tensor, block: Block) -> Tensor:
+        for wanted, start, count, columns, values in self._rows(block):
+            pairs = wanted[block.row].nonzero()[:, 0]
+            slot = (wanted.cumsum(0) - 1)[block.row[pairs]]
+            query, value = block.query[pairs], block.value[pairs]
+            for pair, entry in expand_in_pieces(start[slot], count[slot]):
                 truth = T_NORMS[self.t_norm](value.index_select(0, pair), values.index_select(0, entry))
                 out = raise_to(out, query.index_select(0, pair), columns.index_select(0, entry), truth)
         return out
 
-    def _rows(self, tile: Tile) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
-        """The tile's rows in groups, cached ones first: a mask of the group, its rows' spans, and their entries."""
+    def _rows(self, block: Block) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
+        """The block's rows in groups, cached ones first: a mask of the group, its rows' spans, and their entries."""
         cache = None if torch.is_grad_enabled() else self._cache
-        keys = 2 * self.observed.key(tile.head, tile.rel) + self.reranks
-        absent = torch.ones_like(tile.head, dtype=torch.bool)
+        keys = 2 * self.observed.key(block.head, block.rel) + self.reranks
+        absent = torch.ones_like(block.head, dtype=torch.bool)
         if cache is not None:
             found, start, count = cache.lookup(keys)
             absent = ~found
@@ -110,7 +110,7 @@ class QTO(BeamSearch):
         if not absent.any():
             return
         parts = [
-            self._entries(tile.head[rows], tile.rel[rows]) for rows in absent.nonzero()[:, 0].split(self.tile_height)
+            self._entries(block.head[rows], block.rel[rows]) for rows in absent.nonzero()[:, 0].split(self.block_height)
         ]
         count, columns, values = map(torch.cat, zip(*parts, strict=True))
         if cache is not None:
@@ -134,7 +134,7 @@ class QTO(BeamSearch):
 
     def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         parts = []
-        for rows in chunks(len(head_index), self.tile_height):
+        for rows in chunks(len(head_index), self.block_height):
             count, columns, values = self._entries(head_index[rows], rel_type[rows])
             dense = values.new_zeros(len(count), self.num_nodes)
             parts.append(raise_to(dense, torch.repeat_interleave(count), columns, values)[:, tail_index])
