@@ -99,6 +99,8 @@ def test_a_shape_has_one_name_however_it_is_written():
         (lambda: QueryGraph(X, [(X, 0, Variable(f"v{i}")) for i in range(8)]), "at most 8 variables"),
         (lambda: QueryGraph(X, TRIANGLE) | QueryGraph(Y, TRIANGLE), "same variables"),
         (lambda: QuerySet.of([QueryGraph(X, TRIANGLE).follow(0)]), "cannot be part of a tree"),
+        (lambda: QueryGraph(X, TRIANGLE, (X, 0, Y)), "links are a list"),
+        (lambda: QueryGraph(X, TRIANGLE, fixed={"x": 1}), "maps Variable objects"),
         (lambda: Variable("a b"), "letters, digits"),
         (lambda: parse_shape("y:ax&x"), "unknown query type"),
     ],
@@ -176,7 +178,7 @@ def test_on_a_tree_the_join_gives_the_labels_of_the_walk(spelling):
 
 def test_what_a_query_graph_reduces_to():
     assert strata("2m") == ["1p", "2i", "2m"] and strata("2nm") == ["1p", "2p"] and strata("pni-efo") == ["1p", "2i"]
-    assert strata("xy:ax&xy") == ["1p", "xy:ax&xy"] and strata("3c")[-1] == "3c"
+    assert strata("xy:ax&xy") == ["1p", "xy:ax&xy"] and strata("3c")[-1] == "3c" and strata("xyz:xy&yz")[0] == "1p"
     kg = read_graph({"train": [("a", "r", "b"), ("b", "r", "c")], "test": [("c", "r", "a")]})
     triangle = QueryGraph([X, Y], [(X, "r", Y), (Y, "r", Z), (Z, "r", X)])
     assert reasoning_tree(triangle, ("a", "b"), kg).graph == {"reduces_to": "1p", "missing_links": 1, "answers": [0, 1]}

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from torch_kgcr import InputError, ask, read_graph, read_queries, sample_queries, workflows, write_queries
+from torch_kgcr.graph import triples_of
 from torch_kgcr.nn import BetaE
 
 PAIRS = "SELECT ?drug ?disease { :virus :causes ?disease . ?drug :treats ?disease }"
@@ -71,12 +72,27 @@ def test_ask_gives_tuples_in_the_order_of_the_select_with_the_known_ones_first(c
     assert len(table) == 3 and list(table)[2:5] == ["?drug", "?disease", "score"]
 
 
+@pytest.mark.parametrize("solver", ["cqd", "calibrated"])
+def test_no_tuple_is_predicted_that_a_known_link_rules_out(solver, umls, model):
+    found = ask(
+        umls, "SELECT ?a ?b { :virus :causes ?a . ?a :affects ?b MINUS { ?a :process_of ?b } }", model, solver=solver
+    )
+    ruled_out = {(head, tail) for head, rel, tail, _ in umls.to_frame().to_numpy() if rel == "process_of"}
+    assert not found[-1].known and not ruled_out & {answer.entities for answer in found}
+
+
 def test_types_narrow_each_variable_of_a_tuple():
     kg = read_graph([("a", "r", "b"), ("c", "r", "b"), ("b", "r", "a")], split=False)
     kg = kg.described({"a": "Aspirin"}, {"a": "drug", "b": "disease", "c": "food"})
     (answer,) = (found := ask(kg, "SELECT ?y ?x { ?x a :drug ; :r ?y } LIMIT 1"))
     assert answer.entities == ("b", "a") and found.rows()[0]["names"] == ["b", "Aspirin"]
     assert list(found.to_frame())[:4] == ["?y", "?y name", "?x", "?x name"]
+    assert (
+        "cannot apply to 'b'"
+        in ask(
+            kg.with_splits([triples_of(kg.train)[:, :2], *[triples_of(kg.val)] * 2]), "SELECT * { :b :r ?x . ?x :r ?y }"
+        ).notes[0]
+    )
 
 
 def test_ask_refuses_what_it_cannot_list_or_predict(umls, monkeypatch):

@@ -62,6 +62,7 @@ def _shown(answers: Answers, titled: bool) -> Iterator[str | tuple[str, pd.DataF
         ]
         columns = [f"?{variable}" for variable in answers.variables] or ["answer"]
         table = pd.DataFrame(rows, columns=[*columns, "score", "because"]).drop(columns=["score"] * known)
+        table = table.drop(columns=["because"] * (not any(answer.reasons() for answer in chosen)))
         if rows:
             yield f"{kind.capitalize()} answers", table
         elif known:

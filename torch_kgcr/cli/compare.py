@@ -55,4 +55,9 @@ def compare(
         ]
     shown += [("Answers of several variables", report.tuple_table())] if "tuples" in tables else []
     leads = leads[leads["solver"] == (best := leads["solver"][0])].drop(columns="solver")
-    job.finish(result.summary, *shown, (f"The lead of {best}, with 95% intervals", leads), *report.findings())
+    job.finish(
+        result.summary,
+        *shown,
+        (f"The lead of {best}, which is first in MRR, with 95% intervals", leads),
+        *report.findings(),
+    )

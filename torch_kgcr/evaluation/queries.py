@@ -107,10 +107,11 @@ def evaluate_queries(
 
 def check_scores(solver: Scores, queries: QuerySet, kg: KnowledgeGraph, name: str = "the scores") -> None:
     """Refuses scores that do not have a row for each query and a column for each entity."""
-    if not callable(solver) and list(solver.shape) != _shape(len(queries), queries.arity, kg.num_nodes):
+    if not callable(solver) and list(solver.shape) != (wanted := _shape(len(queries), queries.arity, kg.num_nodes)):
         variables = f", {queries.arity} answer variables" * (queries.arity > 1)
         raise InputError(
-            f"{name} have shape {list(solver.shape)}, for {len(queries)} queries{variables} and {kg.num_nodes} entities"
+            f"{name} have shape {list(solver.shape)}, and need {wanted}, "
+            f"for {len(queries)} queries{variables} and {kg.num_nodes} entities"
         )
 
 
@@ -208,11 +209,11 @@ class Ranker:
         row, pair = pairs_of(self.pair_ids, batch.position)
         targets = torch.cat([row[None], self.audit.answer[None, pair], self.audit.further[: arity - 1, pair]])
         full, easy = (Join(index, batch, observed_only).answers() for observed_only in (False, True))
-        true, trees = distinct_columns(torch.cat([full, easy], dim=1)), batch.unrolled()
+        true = distinct_columns(torch.cat([full, easy], dim=1))
         if arity == 1:
-            ranks = filtered_ranks(scores[:, 0], (row, targets[1]), (true[0], true[1]), gaps(index, *trees))
+            ranks = filtered_ranks(scores[:, 0], (row, targets[1]), (true[0], true[1]), gaps(index, *batch.unrolled()))
             return pair, F.pad(ranks, (0, self.columns - 2))
-        ranks = tuple_ranks(scores, targets, true, easy, [gaps(index, tree) for tree in trees])
+        ranks = tuple_ranks(scores, targets, true, easy)
         return pair, F.pad(ranks, (0, self.columns - ranks.shape[1]))
 
     def _digest(self, solver: Solver) -> str:

@@ -37,7 +37,7 @@ class QueryResults:
     A *matched* rank counts only the non-answers that are as many added links away from the observed graph as the answer
     is. So ``matched_mrr`` rewards a solver neither for trusting observed links nor for distrusting them.
 
-    A tuple's rank is its *joint* one. :meth:`tuple_rows` has the marginal and multiply metrics too.
+    A tuple's rank is its *joint* one, matched or not. :meth:`tuple_rows` has the marginal and multiply metrics too.
 
     Attributes:
         audit: The pairs and their labels.

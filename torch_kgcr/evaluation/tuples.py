@@ -11,7 +11,7 @@ from torch_kgcr.evaluation.ranks import filtered_ranks
 from torch_kgcr.graph.sparse import columns_in, distinct_columns, first_of_each, places
 
 
-def tuple_ranks(scores: Tensor, targets: Tensor, true: Tensor, easy: Tensor, gaps: list[Tensor]) -> Tensor:
+def tuple_ranks(scores: Tensor, targets: Tensor, true: Tensor, easy: Tensor) -> Tensor:
     """Ranks some tuples.
 
     Args:
@@ -19,19 +19,17 @@ def tuple_ranks(scores: Tensor, targets: Tensor, true: Tensor, easy: Tensor, gap
         targets: ``[1 + k, M]``: the rows and the tuples to rank.
         true: Likewise, all distinct answers, the targets among them.
         easy: The easy answers.
-        gaps: For each variable, as in :func:`filtered_ranks`.
 
     Returns:
-        ``[M, 2 + 2k]``: the joint rank; the geometric mean of the parts' matched ranks; the filtered rank of each part;
-        and whether each part is in no easy answer.
+        ``[M, 2 + 2k]``: the joint rank, twice, since a tuple has no matched one; the filtered rank of each part; and
+        whether each part is in no easy answer.
     """
     joint, parts, new = _joint_ranks(scores, targets, true), [], []
-    for i, gap in enumerate(gaps):
+    for i in range(scores.shape[1]):
         own, values = targets[[0, 1 + i]], distinct_columns(true[[0, 1 + i]])
-        parts.append(filtered_ranks(scores[:, i], (own[0], own[1]), (values[0], values[1]), gap))
+        parts.append(filtered_ranks(scores[:, i], (own[0], own[1]), (values[0], values[1])))
         new.append(~columns_in(own, easy[[0, 1 + i]]))
-    plain, matched = torch.stack(parts).unbind(2)
-    return torch.stack([joint, matched.log().mean(0).exp(), *plain, *new], dim=1)
+    return torch.stack([joint, joint, *parts, *new], dim=1)
 
 
 def _joint_ranks(scores: Tensor, targets: Tensor, true: Tensor) -> Tensor:

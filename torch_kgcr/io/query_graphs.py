@@ -60,7 +60,7 @@ def read_query_graphs(path: File, split: str) -> tuple[QuerySet, list[int]]:
                     raise InputError(f"each {kind} answer needs {len(select)} entities")
                 rows = [[len(queries) - 1, *map(_id, answer)] for answer in line[kind]]
                 answers[kind].append(torch.tensor(rows, dtype=torch.long, device="cpu").view(-1, 1 + len(select)).T)
-        except (ValueError, TypeError, LookupError, RuntimeError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, RuntimeError) as error:
             cause = error if isinstance(error, InputError) else "expected a JSON object with select and cases"
             raise InputError(f"{path}, line {number}: {cause}") from None
     for kind, listed in ({"position": positions} | answers).items():

@@ -132,7 +132,9 @@ class QueryGraph(Query):
         without: Iterable[Sequence[Any]] = (),
         fixed: Mapping[Variable, Name] | None = None,
     ) -> None:
-        groups = [group if group and isinstance(group[0], list | tuple) else [group] for group in without]
+        groups = [own if _is_sequence(own) and own and _is_sequence(own[0]) else [own] for own in without]
+        for key in (key for key in fixed or () if not isinstance(key, Variable)):
+            raise InputError(f"fixed maps Variable objects to entities, and {key!r} is none")
         pinned = tuple((variable, Entity(name)) for variable, name in (fixed or {}).items())
         case = Case(tuple(map(_atom, links)), tuple(tuple(map(_atom, group)) for group in groups), pinned)
         self._set([select] if isinstance(select, Variable | str) else select, [case])
@@ -150,9 +152,9 @@ class QueryGraph(Query):
         if not select or not all(isinstance(variable, Variable) for variable in select) or len({*select}) < len(select):
             raise InputError(f"a query graph selects one or more distinct Variable objects; got {list(select)}")
         check_cases(len(cases))
+        if not cases or not all(case.links for case in cases):
+            raise InputError("a query graph needs a positive link" + " in each branch of its union" * (len(cases) > 1))
         for case in cases:
-            if not case.links:
-                raise InputError("a query graph needs a positive link, in each branch of a union")
             for variable in (variable for variable in select if variable not in case.variables):
                 where = "a branch of the union has no" if len(cases) > 1 else "there is no"
                 raise InputError(f"{where} positive link with the selected variable {variable}")
@@ -200,9 +202,13 @@ def check_cases(count: int) -> None:
         raise InputError(f"the query's unions multiply out to more than {MAX_CASES} cases, which is the limit")
 
 
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
 def _atom(triple: Sequence[Any]) -> Atom:
-    if isinstance(triple, str) or len(triple) != 3:
-        raise InputError(f"a link is a head, a relation and a tail; got {triple!r}")
+    if not _is_sequence(triple) or len(triple) != 3:
+        raise InputError(f"links are a list, in which each is a head, a relation and a tail; got {triple!r} as one")
     if isinstance(triple[1], Variable):
         raise InputError(f"a relation cannot be a variable, as in {triple!r}")
     if any(isinstance(end, Query) and not isinstance(end, Entity) for end in triple):

@@ -18,6 +18,8 @@ def contracted(select: tuple[Variable, ...], case: Case, missing: frozenset[int]
     ends became one is a link from an anchor. An answer variable that observed links tie to an anchor is no longer
     sought, unless all are tied, and then one is.
     """
+    if len(missing) == 1:  # Even between two answer variables, one link is link prediction.
+        return 1, "1p"
     node = nx.utils.UnionFind()
     for atom in case.links:
         if atom.relation not in missing:

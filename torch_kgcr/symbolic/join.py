@@ -70,6 +70,9 @@ class Join:
         batch: The queries.
         observed_only: Whether to pass over the index's held-out links.
         lenient: Whether a query that passes a limit is only marked in ``refused``, and raises no error.
+
+    Attributes:
+        allowed: For any variables, an ``[N]`` mask of the entities that they may take.
     """
 
     def __init__(self, index: TripleIndex, batch: QueryBatch, observed_only: bool = False, lenient: bool = False):
@@ -81,6 +84,7 @@ class Join:
         self.size = fitting(512 * max(1, *(len(case.variables) for case in self.shape.cases)))
         self.size = min(self.size, _CPU_ROWS) if index.device.type == "cpu" else self.size
         self.marks = self.stops_early = False
+        self.allowed: dict[Variable, Tensor] = {}
 
     def answers(self, at_most: int | None = None) -> Tensor:
         """``[1 + k, M]``, sorted: rows of the batch and their answers. A query's work ends once it has ``at_most``."""
@@ -236,6 +240,8 @@ class Join:
 
     def _checked(self, table: Table, todo: Todo, sure: Atom | None) -> tuple[Table, Todo]:
         """The rows that satisfy all that has its variables bound, and what is left."""
+        for variable in self.allowed.keys() & table.keys():
+            table = take(table, self.allowed[variable][table[variable]])
         due = [atom for atom in todo.links if all(own in table for own in variables_in([atom]))]
         for atom in (atom for atom in due if atom != sure or self.observed_only or self.marks):
             link = self.values(table, atom.head), self.relation(table, atom, atom.head), self.values(table, atom.tail)

@@ -48,6 +48,8 @@ def trained_solver(
     if (old := record_of(start)) is not None:
         if queries is not None:
             old.check_ids(kg)
+        if not old.inductive and (new := [entity for entity in kg.entities if entity not in old.entities]):
+            raise InputError(f"{name} has no vector for the new entity {new[0]!r}; train it anew, without --from")
         kg = old.resplit(old.align(kg))
     inner = model if start is None else deepcopy(start.model if isinstance(start, Fusion) else start)
     chosen = recipe if isinstance(recipe, Recipe) else solver_recipe(name, kg, recipe)

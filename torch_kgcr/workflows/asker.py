@@ -30,7 +30,7 @@ from torch_kgcr.workflows.using import on_graph
 
 PREDICTED = 10
 MOST_TUPLES = 100_000
-_ONLY_NARROWS = "a type that is no link can only narrow the answers, as in ?x a :drug ; :treats :flu"
+_ONLY_NARROWS = "a type that is no link can only narrow answers that have a link too, as in ?x a :drug ; :treats :flu"
 Allowed = dict[int, set[str]]  # For the place of an answer variable, the entities of its types.
 
 
@@ -62,7 +62,7 @@ class Asker:
         found = (
             self._tuples(query, allowed, top) if isinstance(query, QueryGraph) else self._entities(query, allowed, top)
         )
-        found.question = text
+        found.question, found.notes = text, self._objections(query) if kg.entities.types else []
         if self._wanted(found, top) > 0:
             found.meaning = self._meaning
         labels = ChainMap(kg.entities.labels, kg.relations.labels)
@@ -80,7 +80,6 @@ class Asker:
         others = set(kg.entities).difference(allowed[0]) if allowed else set()
         known = [i for i in trees.frontier(trees.batch.shape).keys.tolist() if kg.entities[i] not in others]
         found = Answers(_by_name(kg, [i], 1.0, True, Account(_known_links(trees, i), 1.0, 1.0, 0)) for i in known[:top])
-        found.notes = self._objections(query) if kg.entities.types else []
         if (wanted := self._wanted(found, top)) > 0:
             # Known answers need no prediction, and known links can rule an answer out.
             branches = trees.batch.shape.children
@@ -93,13 +92,12 @@ class Asker:
         kg, (batch,) = self.kg, self.kg.encode([query]).batches
         most = MOST_TUPLES + 1 if top is None else min(top, MOST_TUPLES + 1)
         join = Join(self.index, batch)
-        tuples = join.answers(None if allowed else most)
         for place, names in allowed.items():
-            tuples = tuples[:, torch.isin(tuples[1 + place], tuples.new_tensor(kg.entities.ids_of(names)))]
-        if (tuples := tuples[:, :most]).shape[1] > MOST_TUPLES:
-            raise InputError(
-                f"the question has over {MOST_TUPLES:,} known answers, which is the limit; give it a LIMIT"
+            join.allowed[join.shape.select[place]] = torch.tensor(
+                [name in names for name in kg.entities], device=kg.device
             )
+        if (tuples := join.answers(most)).shape[1] > MOST_TUPLES:
+            raise InputError(f"the question has over {MOST_TUPLES:,} known answers; give it a LIMIT of at most that")
         reasons = zip(tuples[1:].T.tolist(), _witnesses(Join(self.index, batch), tuples), strict=True)
         found = Answers(_by_name(kg, entities, 1.0, True, Account(links, 1.0, 1.0, 0)) for entities, links in reasons)
         found.variables = [variable.name for variable in query.select] if query.arity > 1 else []
@@ -125,12 +123,14 @@ class Asker:
         return Domains(self.kg, self.index)
 
     def _objections(self, query: Query) -> list[str]:
-        hops = (node for node in query.nodes() if isinstance(node, Projection) and isinstance(node.source, Entity))
-        pairs = ((int(hop.source.name), int(hop.relation) + hop.inverse * self.kg.num_relations) for hop in hops)  # type: ignore[attr-defined]
+        links = [atom for case in query.cases for atom in case.atoms] if isinstance(query, QueryGraph) else []
+        ends = [(end, atom.relation, end is atom.tail) for atom in links for end in atom[::2]]
+        ends += [(hop.source, hop.relation, hop.inverse) for hop in query.nodes() if isinstance(hop, Projection)]  # type: ignore[misc]
+        size = self.kg.num_relations
+        pairs = ((int(end.name), int(rel) + turned * size) for end, rel, turned in ends if isinstance(end, Entity))
         notes = [note for pair in dict.fromkeys(pairs) if (note := self._domains.objection(*pair))]
-        return notes or ["No entity has a type that fits every relation of the question."] * (
-            not _possible(query, self._domains).any()
-        )
+        fits = _possible(query, self._domains).any()
+        return notes or ["No entity has a type that fits every relation of the question."] * (not fits)
 
     @cached_property
     def _solving(self) -> tuple[Solver, KnowledgeGraph, Domains]:
@@ -204,6 +204,7 @@ def _graph_without_types(query: QueryGraph) -> tuple[Query, dict[int, list[str]]
     cases = [case._replace(links=tuple(atom for atom in case.links if atom not in asked[0])) for case in query.cases]
     left = [atom for case in cases for atom in case.atoms if atom.relation == RDF_TYPE]
     sound = all(head in query.select and isinstance(tail, Entity) for head, _, tail in asked[0])
+    sound &= all({*query.select} <= {*case.variables} for case in cases)
     if left or not sound or asked.count(asked[0]) < len(asked):
         raise InputError(_ONLY_NARROWS)
     kinds = {i: [str(tail.name) for head, _, tail in asked[0] if head == own] for i, own in enumerate(query.select)}

@@ -84,6 +84,8 @@ def evaluate(
         name = solver or default_solver(loaded)
         method = make_solver(name, loaded, kg.observed(split), **settings)
         check_no_leak(method, kg, split)
+        if tune and not method.grid:
+            raise InputError(f"{name} has no settings for --tune to choose")
     elif isinstance(scores, str | Path):
         name, method = Path(scores).stem, read_scores(Path(scores))
     else:

@@ -136,7 +136,7 @@ class _Graph:
 
     def _links(self, node: int | list[_Link]) -> list[_Link]:
         if isinstance(node, int):
-            raise InputError("CLMPT cannot fix a variable to an entity; use another solver for this query")
+            raise InputError(f"CLMPT cannot fix a variable to an entity; use another solver for {self.batch.type}")
         return node
 
     def anchor(self, column: int) -> int:
@@ -155,5 +155,7 @@ class _Graph:
 
     def subtract(self, kept: int | list[_Link], negated: int | list[_Link]) -> list[_Link]:
         if len(links := self._links(negated)) != 1:
-            raise InputError("CLMPT negates single links, and no intersection; use another solver for this query")
+            raise InputError(
+                f"CLMPT negates single links, and no intersection; use another solver for {self.batch.type}"
+            )
         return [*self._links(kept), _Link(links[0].source, -links[0].relation)]

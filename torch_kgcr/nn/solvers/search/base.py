@@ -115,15 +115,15 @@ class BeamSearch(Solver):
             ``[B, k, num_nodes]``: each entity's score over the tuples that have it, and 0 if the search met none.
         """
         parts = chunks(len(batch), searches_at_once(self._graph_beam, self.num_nodes))
-        return torch.cat([self._searched(batch[rows]).marginals() for rows in parts])
+        return torch.cat([self._searched(batch[rows], rules_out=False).marginals() for rows in parts])
 
     @property
     def _graph_beam(self) -> int:
         return getattr(self, "beam", None) or 64
 
-    def _searched(self, batch: QueryBatch) -> GroundingSearch:
+    def _searched(self, batch: QueryBatch, rules_out: bool = True) -> GroundingSearch:
         with self.caching():
-            search = GroundingSearch(self, batch, self._graph_beam)
+            search = GroundingSearch(self, batch, self._graph_beam, rules_out)
         self.check_scores()
         return search
 
@@ -207,7 +207,7 @@ class BeamSearch(Solver):
             value, tuples = found["value"], torch.stack([found[own] for own in search.select], dim=1)
         order = value.argsort(descending=True, stable=True)[: int((value > 0).sum())]
         ranked = ((row, tuple(tuples[row].tolist())) for part in order.split(256) for row in part.tolist())
-        chosen = dict(islice((pair for pair in ranked if keep is None or keep(pair[1])), top))
+        chosen = dict(islice((pair for pair in ranked if keep is None or keep(pair[1])), min(top, len(order))))
         if batch.shape.is_tree:
             reasons = self.account(QuerySet([batch]), list(chosen))
         else:

@@ -105,7 +105,7 @@ class _Folding:
 
     def __init__(self, solver: FIT, batch: QueryBatch, case: Case) -> None:
         if not solver.takes(case):
-            raise InputError("FIT takes single links between two different terms; use calibrated for this query")
+            raise InputError(f"FIT takes single links between two different terms; use calibrated for {batch.type}")
         self.solver, self.case, self.rel_type = solver, case, batch.rel_type(solver.num_relations)
         self.query = torch.arange(len(batch), device=self.rel_type.device)
         self.sets = {own: torch.ones(len(batch), solver.num_nodes, device=self.query.device) for own in case.variables}

@@ -36,9 +36,12 @@ class GroundingSearch:
 
     A table has a grounding's ``"value"``, with all that was merged into it. Its other columns are those of the best
     of them: its own ``"worth"``, its variables, and the truth of each link under that link's relation column.
+
+    With ``rules_out``, an observed link under a negation is certain, even to a solver that otherwise ignores those.
     """
 
-    def __init__(self, solver: Search, batch: QueryBatch, beam: int) -> None:
+    def __init__(self, solver: Search, batch: QueryBatch, beam: int, rules_out: bool) -> None:
+        self.rules_out = rules_out or solver.observed_truth(Hop(batch.position, "", 0, True)) > 0
         self.solver, self.index, self.beam, self.join = solver, solver.observed, beam, Join(solver.observed, batch)
         self.select, self.sums = self.join.shape.select, solver.sums_groundings
         self.t_norm = torch.mul if self.sums else T_NORMS[solver.t_norm]
@@ -150,7 +153,9 @@ class GroundingSearch:
     def _rows(self, table: Table, atom: Atom, source: Term, case: Case) -> Tensor:
         head, rel = self.join.values(table, source), self.join.relation(table, atom, source)
         truth = link_rows(self.solver, head, rel, negated := atom not in case.links, isinstance(source, Entity))
-        return truth.masked_fill(truth > 1 - 1e-6, 1) if negated else truth  # An observed link rules an answer out.
+        return (
+            truth.index_put(self.index.lookup(head, rel), truth.new_ones(())) if negated and self.rules_out else truth
+        )
 
     def _factor(self, case: Case, atom: Atom, truth: Tensor) -> Tensor:
         return truth if atom in case.links else self.solver.negate(truth)
