@@ -18,9 +18,17 @@ from torch_kgcr.graph import to_data, triples_of
 from torch_kgcr.nn import FIT, CalibratedCQD
 from torch_kgcr.query import FIT_TYPES, parse_shape, shape_name
 
-args = options(__doc__, parts=["rdflib", "star", "audit", "solvers"], queries=100, worker="")
+args = options(
+    __doc__,
+    parts=["rdflib", "star", "audit", "solvers"],
+    graphs=["codex-s", "fb15k-237"],
+    worker="",
+)
 PAIRS = ["xy:ax&xy", "xy:ax&by&xy", "xy:ax&xy&xy", "xy:ax&xy&~xy", "xy:az&xz&yz", "xy:az&xy&xz&yz"]
 CYCLES = {"triangles": "xyz:xy&yz&xz", "four-cycles": "xyzw:xy&yz&zw&wx"}
+# A graph, its predictor, the types and the test queries of each. On FB15k-237, FIT takes seconds a query.
+RUNS = [("codex-s", label, list(FIT_TYPES), 100) for label in ("complex", "fusion")]
+RUNS += [("fb15k-237", "fusion", [name for name in FIT_TYPES if not parse_shape(name).is_tree], 24)]
 cpu_timed = partial(timed, clock=time.process_time)
 
 
@@ -106,43 +114,47 @@ def audit():
 
 
 def solvers():
-    """Each solver's one setting is chosen on validation queries. Each starts cold, and the time is of its scores."""
-    kg, fusion = graph(args, "fb15k-237"), kgcr.load_model(OUT / "fusion-fb15k-237-default-0.safetensors", args.device)
-    cyclic = [name for name in FIT_TYPES if not parse_shape(name).is_tree]
-    val = kgcr.sample_queries(kg, cyclic, sampling="classic", split="val", num_queries=args.queries // 5)
-    choices = {"fit": [{"threshold": value} for value in (0.05, 0.005)], "ours": [{"beam": 4}, {"beam": 8}]}
-    kinds = {"fit": FIT, "ours": partial(CalibratedCQD, observed_weight=1.0)}
-    sets = {
-        "query graphs": (cyclic, 1),
-        "free leaves": (["2il", "3il"], 10),
-        "two variables": (PAIRS[:1] + PAIRS[2:4], 10),
+    """Each solver has three settings. Test queries get the best of FIT's on validation queries, and all of ours."""
+    settings = {
+        "fit": {f"fit, {value}": partial(FIT, threshold=value) for value in (0.2, 0.05, 0.005)},
+        "ours": {f"ours, {beam}": partial(CalibratedCQD, beam=beam, observed_weight=1.0) for beam in (2, 8, 32)},
     }
-    for label, model in (("complex", fusion.model), ("fusion", fusion)):
-        chosen = {}
-        for name, options_ in choices.items():
-            found = [
-                kgcr.evaluate_queries(kinds[name](model, kg.train, **own), val, kg).mean("all") for own in options_
-            ]
-            chosen[name] = options_[found.index(max(found))]
-            print(label, name, list(zip(options_, found, strict=True)), flush=True)
-        for title, (types, fewer) in list(sets.items())[: 3 if label == "complex" else 1]:
-            queries = kgcr.sample_queries(kg, types, sampling="classic", num_queries=args.queries // fewer)
-            results, seconds = {}, {}
-            for name, settings in chosen.items():
-                solver = kinds[name](model, kg.observed("test"), **settings)
-                with torch.no_grad():
-                    scores, seconds[name] = cpu_timed(lambda solver=solver, queries=queries: solver(queries))
-                results[name] = kgcr.evaluate_queries(scores, queries, kg)
+    for name, label, types, count in (run for run in RUNS if run[0] in args.graphs):
+        kg, fusion = graph(args, name), kgcr.load_model(OUT / f"fusion-{name}-default-0.safetensors", args.device)
+
+        def compared(kinds, split, types, size, kg=kg, model=fusion if label == "fusion" else fusion.model):
+            queries, results, seconds = (
+                kgcr.sample_queries(kg, types, sampling="classic", split=split, num_queries=size),
+                {},
+                {},
+            )
+            for key, kind in kinds.items():
+                with torch.no_grad():  # Each starts cold, and only its scores are timed.
+                    scores, seconds[key] = cpu_timed(partial(kind(model, kg.observed(split)), queries))
+                results[key] = kgcr.evaluate_queries(scores, queries, kg)
             comparison = Comparison(results)
             table = (100 * comparison.matrix().T).assign(seconds=pd.Series(seconds))
-            show(f"{label}, {title}: {len(queries)} queries", table.reset_index(), digits=1)
-            print(
-                {
-                    key: round(value, 4)
-                    for key, value in comparison.difference("ours", "fit").items()
-                    if key in ("mrr", "low", "high")
-                }
+            show(
+                f"{kg.source.name}, {type(model).__name__}: {len(queries)} {split} queries",
+                table.reset_index(),
+                digits=1,
             )
+            return comparison
+
+        ranking = compared(settings["fit"] | settings["ours"], "val", types, count // 4).ranking()
+        best = min(settings["fit"], key=ranking.index)
+        kinds = {best: settings["fit"][best]} | settings["ours"]
+        show("Paired differences", compared(kinds, "test", types, count).differences())
+        if name == "codex-s":
+            found = compared(kinds, "test", PAIRS, count // 4).results
+            rows = [
+                {"solver": key} | row
+                for key, own in found.items()
+                for row in own.tuple_rows()
+                if row["hard_variables"] == "all"
+            ]
+            means = pd.DataFrame(rows).groupby("solver")[["marginal_mrr", "multiply_mrr", "joint_mrr"]].mean()
+            show("Two variables", (100 * means).reset_index(), digits=1)
 
 
 assert [shape_name(parse_shape(spelling)) for spelling in PAIRS] == PAIRS

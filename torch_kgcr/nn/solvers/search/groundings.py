@@ -20,6 +20,7 @@ from torch_kgcr.symbolic.join import Join, Table, Todo, take
 
 # For each entity of the beam: the groundings that are kept, the tails of a scored row, and the observed links followed.
 KEPT, TAILS, FOLLOWED = 64, 16, 4096
+_UNSUPPORTED = 0.3  # What scoring a grounding may add where no observed link helps, as a share of its value.
 _LACKING = 0.05  # The factor on a grounding's priority for each of its next links that nothing observed could be.
 
 
@@ -126,6 +127,8 @@ class GroundingSearch:
         base = reduce(self.t_norm, (self._factor(case, *pair) for pair in anchored.items()), base)
         leading = [atom for atom in between if atom in case.links]
         width = self.beam * (TAILS if any(isinstance(name, Variable) for name in table) else KEPT)
+        if len(leading) > 1:
+            table = self._by_gain(table, leading, variable, base)
         scored, parts = places(table["query"]) < self.beam, []
 
         for rows in scored.nonzero()[:, 0].split(self.solver.block_height):
@@ -149,6 +152,28 @@ class GroundingSearch:
             parts.append(self._with_links(own, case, truths))
         table = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
         return take(table, (table["value"] > 0) & (base[table["query"], table[variable]] > 0))
+
+    def _by_gain(self, table: Table, leading: list[Atom], variable: Variable, base: Tensor) -> Table:
+        """Groundings in the order of what scoring their rows could add, where several links lead to a variable.
+
+        That is most where all but one of the links to an entity are observed, and observed links do not reach it yet.
+        The groundings that come so close to one entity share its gain.
+        """
+        spans = torch.stack([self._span(table, atom, variable)[1] for atom in leading])
+        size = spans.topk(2, dim=0, largest=False).values.sum(0)
+        table = take(table, running_sum(table["query"], size) - size < FOLLOWED * self.beam)
+        value, base = table["value"].detach(), base.detach().flatten()
+
+        def cells(atoms: list[Atom]) -> tuple[Tensor, Tensor]:
+            row, entity = self._observed(table, atoms, variable)
+            return row, table["query"][row] * self.index.num_nodes + entity
+
+        (row, cell), gain = cells(leading), _UNSUPPORTED * value
+        reached = torch.zeros_like(base).scatter_reduce_(0, cell, value[row], "amax")
+        for row, cell in (cells([other for other in leading if other != atom]) for atom in leading):
+            sharing = torch.zeros_like(base).index_add_(0, cell, value[row]).clamp_(min=1)
+            gain.index_add_(0, row, (value[row] - reached[cell]).clamp(min=0) * base[cell] / sharing[cell])
+        return _by_query(table, gain)
 
     def _rows(self, table: Table, atom: Atom, source: Term, case: Case) -> Tensor:
         head, rel = self.join.values(table, source), self.join.relation(table, atom, source)
@@ -201,9 +226,13 @@ class GroundingSearch:
         priority = table["value"].detach()
         for atom, end in [(link, own) for link in todo for own in link[::2] if own in table]:
             priority = priority * torch.where(self._span(table, atom, atom.other(end))[1] > 0, 1, _LACKING)
-        order = priority.argsort(descending=True, stable=True)
-        order = order[table["query"][order].argsort(stable=True)]
-        return take(table, order[places(table["query"][order]) < KEPT * self.beam])
+        table = _by_query(table, priority)
+        return take(table, places(table["query"]) < KEPT * self.beam)
+
+
+def _by_query(table: Table, priority: Tensor) -> Table:
+    order = priority.argsort(descending=True, stable=True)
+    return take(table, order[table["query"][order].argsort(stable=True)])
 
 
 def _order(case: Case, select: Sequence[Variable]) -> list[Variable]:
