@@ -81,6 +81,7 @@ class Solver(Module, ABC):
     has_truth_values: ClassVar[bool] = False
     record: Record | None = None
     observed: TripleIndex
+    _cached: tuple[Any, ...] = ()  # In a tuple, a module is no child of this one.
 
     def __init__(self, num_nodes: int, num_relations: int, observed: Data | None = None) -> None:
         super().__init__()
@@ -113,6 +114,7 @@ class Solver(Module, ABC):
         solver = sharing_parameters(self)
         index = solver._indexed(observed)
         solver.observed, solver.is_bound = index.to(device_of(self, index.device)), True
+        solver._cached = ()
         return solver
 
     @abstractmethod
@@ -185,7 +187,14 @@ class Solver(Module, ABC):
     @contextmanager
     def caching(self) -> Iterator[None]:
         """Returns a context in which the parameters must not change, so that calls can share work."""
-        yield
+        outer, self._cached = self._cached, (self._prepared(),)
+        try:
+            yield
+        finally:
+            self._cached = outer
+
+    def _prepared(self) -> Any:
+        """What :meth:`caching` keeps, such as a network that is bound to the observed links."""
 
     def logits(self, scores: Tensor) -> Tensor:
         """Returns ``[B, num_nodes]`` ``scores`` on the scale that a softmax takes, for training."""

@@ -1,9 +1,7 @@
 """What GNN-QE and UltraQuery share: fuzzy sets that a network projects along the observed links."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Self
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -42,7 +40,6 @@ class FuzzyNetwork(Solver):
         require_positive(temperature=temperature)
         super().__init__(1, num_relations, observed)
         self.dropout, self.temperature = dropout, temperature
-        self._cached: list[PathScorer] = []  # In a list, it is no child of this module.
 
     @abstractmethod
     def network_on(self, index: TripleIndex) -> PathScorer:
@@ -52,26 +49,13 @@ class FuzzyNetwork(Solver):
     def project(self, network: PathScorer, source: Tensor, rel_type: Tensor) -> Tensor:
         """Returns the ``[B, N]`` logits of a ``network`` after the hop from ``source`` along ``[B]`` ``rel_type``."""
 
-    def _network(self) -> PathScorer:
+    def _prepared(self) -> PathScorer:
         if not self.is_bound:
             raise InputError(f"{type(self).__name__} reads the graph, and has none here; use solver.bind(observed)")
         return self._cached[0] if self._cached else self.network_on(self.observed)
 
-    @contextmanager
-    def caching(self) -> Iterator[None]:
-        outer, self._cached = self._cached, [self._network()]
-        try:
-            yield
-        finally:
-            self._cached = outer
-
-    def bind(self, observed: Data) -> Self:
-        solver = super().bind(observed)
-        solver._cached = []
-        return solver
-
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        return self.project(self._network(), F.one_hot(head_index, self.num_nodes).float(), rel_type)
+        return self.project(self._prepared(), F.one_hot(head_index, self.num_nodes).float(), rel_type)
 
     def score_batch(self, batch: QueryBatch) -> Tensor:
         return self.score_batches([batch])[0]
@@ -84,7 +68,7 @@ class FuzzyNetwork(Solver):
             source = torch.cat([step.source for step in steps], dim=1).detach()
             rel_type = torch.cat([algebras[step.tree].rel_type[:, step.column] for step in steps])
             sizes, out = [step.source.shape[1] for step in steps], torch.zeros_like(source)
-            network = self._traversed(source[1], rel_type, out[1]) if hiding else self._network()
+            network = self._traversed(source[1], rel_type, out[1]) if hiding else self._prepared()
             last = rel_type.new_tensor([step.column in last_hops(batches[step.tree].shape) for step in steps])
             last = last.repeat_interleave(rel_type.new_tensor(sizes)).bool()
             for rows, needs_gradient in ((~last, False), (last, torch.is_grad_enabled())):
@@ -112,7 +96,7 @@ class FuzzyNetwork(Solver):
         return scores.double().sigmoid()
 
     def queries_at_once(self, batch: QueryBatch) -> int:
-        rows = self._network().rows_at_once if torch.is_grad_enabled() else fitting(4 * 8 * self.num_nodes)
+        rows = self._prepared().rows_at_once if torch.is_grad_enabled() else fitting(4 * 8 * self.num_nodes)
         return max(1, rows // max(1, len(last_hops(batch.shape))))
 
     def loss(self, queries: QuerySet) -> Tensor:

@@ -1,10 +1,9 @@
 """Beam search with fuzzy logic over the scores of a link predictor."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,7 +67,6 @@ class BeamSearch(Solver):
         self.at_anchors = True
         self.observed.to(device_of(model, self.observed.device))
         self._highest = torch.zeros((), device="cpu")
-        self._cached: list[Scorer] = []  # In a list, it is no child of this module.
 
     @property
     def scorer(self) -> Scorer:
@@ -79,18 +77,8 @@ class BeamSearch(Solver):
             return scorer_for(self.model, self.observed.data())
         return as_scorer(self.model)
 
-    @contextmanager
-    def caching(self) -> Iterator[None]:
-        outer, self._cached = self._cached, [self.scorer]
-        try:
-            yield
-        finally:
-            self._cached = outer
-
-    def bind(self, observed: Data) -> Self:
-        solver = super().bind(observed)
-        solver._cached = []
-        return solver
+    def _prepared(self) -> Scorer:
+        return self.scorer
 
     def __init_subclass__(cls) -> None:
         """A subclass that writes its own ``score_batch`` gets one type at a time, so that this is called."""
