@@ -354,4 +354,5 @@ def pairs_of(pairs: Tensor, position: Tensor) -> Tensor:
 def joined_pairs(parts: Sequence[Tensor], arity: int = 1) -> Tensor:
     """``[1 + k, M]`` pairs end to end, with -1 for the answer variables that some lack. ``k`` is at least ``arity``."""
     height = max(1 + arity, *map(len, parts))
-    return torch.cat([F.pad(pairs, (0, 0, 0, height - len(pairs)), value=-1) for pairs in parts], dim=1)
+    filled = [torch.cat([pairs, pairs.new_full((height - len(pairs), pairs.shape[1]), -1)]) for pairs in parts]
+    return torch.cat(filled, dim=1)
