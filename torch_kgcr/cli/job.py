@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -71,6 +72,8 @@ def started(source: str, reading: dict[str, Any], device_name: str, memory: str,
         if shared:
             dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
             stack.callback(dist.destroy_process_group)
+            # On torch 2.6, that waits for gloo's threads with the GIL held, and they may need it to free a tensor.
+            stack.callback(time.sleep, 0.2)
             stack.enter_context(distributed.shared())
         stack.enter_context(memory_budget(memory))
         stack.enter_context(warnings.catch_warnings(action="always", category=PartialModelWarning))
