@@ -3,12 +3,11 @@
 It takes the models that fusion.py and learned.py leave in benchmarks/out, and trains one for WN18RR-QA.
 """
 
-import time
 from functools import cache, partial
 
 import pandas as pd
 import torch
-from common import OUT, graph, options, remembered, show, some, timed
+from common import OUT, cpu_timed, graph, options, remembered, show, some, timed
 
 import torch_kgcr as kgcr
 from torch_kgcr import workflows
@@ -152,7 +151,7 @@ def wordnet():
 
 def speed():
     """Each solver starts cold. The time is the processor's, for the scores alone."""
-    (kg, fusion), cpu_timed = fused("fb15k-237"), partial(timed, clock=time.process_time)
+    kg, fusion = fused("fb15k-237")
     observed, classic = kg.observed("test"), queries_of("fb15k-237", kg, "classic")
     models, ours = {"fusion": fusion, "complex": fusion.model}, partial(CalibratedCQD, observed_weight=1.0)
     torch.set_grad_enabled(False)

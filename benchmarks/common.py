@@ -81,6 +81,9 @@ def timed(function, repeats=1, clock=time.perf_counter):
     return result, min(seconds)
 
 
+cpu_timed = partial(timed, clock=time.process_time)
+
+
 @torch.no_grad()
 def matmul_seconds(table):
     """The bare float32 matmul's time for one row against a table."""

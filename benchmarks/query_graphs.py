@@ -4,13 +4,12 @@ The solvers take the model that fusion.py leaves in benchmarks/out. Times are pr
 """
 
 import json
-import time
 from functools import partial
 
 import pandas as pd
 import rdflib
 import torch
-from common import OUT, graph, measured, options, peak_gigabytes, show, timed
+from common import OUT, cpu_timed, graph, measured, options, peak_gigabytes, show
 
 import torch_kgcr as kgcr
 from torch_kgcr.evaluation import Comparison
@@ -29,7 +28,6 @@ CYCLES = {"triangles": "xyz:xy&yz&xz", "four-cycles": "xyzw:xy&yz&zw&wx"}
 # A graph, its predictor, the types and the test queries of each. On FB15k-237, FIT takes seconds a query.
 RUNS = [("codex-s", label, list(FIT_TYPES), 100) for label in ("complex", "fusion")]
 RUNS += [("fb15k-237", "fusion", [name for name in FIT_TYPES if not parse_shape(name).is_tree], 24)]
-cpu_timed = partial(timed, clock=time.process_time)
 
 
 def against_rdflib():

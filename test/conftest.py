@@ -15,6 +15,7 @@ from hypothesis import settings
 import torch_kgcr
 import torch_kgcr.training
 from torch_kgcr.cli import main
+from torch_kgcr.training import Trainer
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -96,6 +97,25 @@ def family():
 def other_family():
     """Other people, whose relations are met in another order."""
     return family_links("q", 90, seed=1)[::-1]
+
+
+@pytest.fixture
+def interrupt_epoch(monkeypatch):
+    """Makes the n-th epoch that begins end in Ctrl-C. Returns the growing list of the epochs that began."""
+
+    def arm(n):
+        epoch, begun = Trainer.epoch, []
+
+        def counted(trainer, number):
+            begun.append(number)
+            if len(begun) == n:
+                raise KeyboardInterrupt
+            return epoch(trainer, number)
+
+        monkeypatch.setattr(Trainer, "epoch", counted)
+        return begun
+
+    return arm
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from torch_kgcr import (
 from torch_kgcr.graph import triples_of
 from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, Fusion, make_solver
 from torch_kgcr.nn.predictors.fusion.vectors import OF_VECTORS, Vectors
-from torch_kgcr.training import Trainer, calibrate, fit_fusion, make_recipe
+from torch_kgcr.training import calibrate, fit_fusion, make_recipe
 from torch_kgcr.training.aside import set_aside
 
 QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
@@ -160,16 +160,8 @@ def test_with_few_links_no_protein_is_ranked_among_the_drugs(val_links):
         assert best.max() < 100
 
 
-def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(fusion, umls, tmp_path, monkeypatch):
-    epoch, epochs = Trainer.epoch, []
-
-    def counted(trainer, number):
-        epochs.append(number)
-        if len(epochs) == 4:
-            raise KeyboardInterrupt
-        return epoch(trainer, number)
-
-    monkeypatch.setattr(Trainer, "epoch", counted)
+def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(fusion, umls, tmp_path, interrupt_epoch):
+    epochs = interrupt_epoch(4)
     partial = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
     assert isinstance(partial, ComplEx) and partial.record.interrupted
     resumed = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)

@@ -15,7 +15,7 @@ from torch_kgcr import (
     train,
 )
 from torch_kgcr.nn import GNNQE, ULTRA, AnswerFrequency, BetaE, make_solver
-from torch_kgcr.training import Trainer, make_recipe, solver_presets
+from torch_kgcr.training import make_recipe, solver_presets
 
 QUICK = {"epochs": 2, "max_steps": 2, "batch_size": 16, "val_queries": 1, "hidden_channels": 8}
 LOADERS = [torch.utils.data.DataLoader, torch_geometric.loader.DataLoader]
@@ -60,17 +60,9 @@ def test_negatives_are_uniform_and_need_all_answers(umls, queries):
 
 
 @pytest.mark.parametrize("name", ["betae", "cone", "clmpt", "gnn-qe", "ultraquery"])
-def test_a_solver_resumes_to_the_same_weights_and_is_saved_whole(name, small, tmp_path, monkeypatch):
+def test_a_solver_resumes_to_the_same_weights_and_is_saved_whole(name, small, tmp_path, interrupt_epoch):
     first = {"start": train(small, "plain", hidden_channels=8, epochs=1)} if name == "clmpt" else {}
-    whole, epoch, begun = train(small, architecture=name, **QUICK, **first), Trainer.epoch, []
-
-    def once(trainer, number):
-        begun.append(number)
-        if len(begun) == 2:
-            raise KeyboardInterrupt
-        return epoch(trainer, number)
-
-    monkeypatch.setattr(Trainer, "epoch", once)
+    whole, begun = train(small, architecture=name, **QUICK, **first), interrupt_epoch(2)
     cut, resumed = (train(small, architecture=name, checkpoint=tmp_path / "run", **QUICK, **first) for _ in range(2))
     assert cut.record.interrupted and begun == [0, 1, 1] and resumed.record.history == whole.record.history
     save_model(resumed, tmp_path / "solver")

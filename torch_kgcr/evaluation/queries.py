@@ -101,7 +101,7 @@ def evaluate_queries(
     if len(ranker.audit) == 0:
         raise InputError(f"none of the queries has a hard answer: the {split} links add nothing to what is known")
     ranks = ranker.ranks(solver, None if checkpoint is None else Path(checkpoint), progress)
-    mirrored = _given_away(ranker.audit, kg, split)
+    mirrored = _given_away(ranker, kg, split)
     return QueryResults(ranker.audit, ranks[:, 0], seed, mirrored, len(audit) - len(ranks), ranks[:, 1], ranks[:, 2:])
 
 
@@ -119,16 +119,16 @@ def _shape(queries: int, arity: int, num_nodes: int) -> list[int]:
     return [queries, *[arity] * (arity > 1), num_nodes]
 
 
-def _given_away(audit: Audit, kg: KnowledgeGraph, split: str) -> Tensor | None:
+def _given_away(ranker: "Ranker", kg: KnowledgeGraph, split: str) -> Tensor | None:
     """Which pairs need only such missing links as have an observed mirror, if the split has any of those."""
     if not (mirrored := kg.mirrored(split)).any():
         return None
     given = to_data(triples_of(kg.split(split))[:, mirrored], kg.num_nodes, kg.num_relations)
-    index, found = TripleIndex(kg.observed(split), given), torch.zeros_like(audit.query, dtype=torch.bool)
-    tuples, numbered = audit.tuples, torch.stack([audit.query, torch.arange(len(audit), device=kg.device)])
+    index, audit = TripleIndex(kg.observed(split), given), ranker.audit
+    tuples, found = audit.tuples, torch.zeros_like(audit.query, dtype=torch.bool)
     for batch in audit.queries.batches:
         for rows in chunks(len(batch), fitting(64 * kg.num_nodes)):
-            pair = pairs_of(numbered, batch.position[rows])[1]
+            pair = pairs_of(ranker.pair_ids, batch.position[rows])[1]
             found[pair] = columns_in(
                 tuples[:, pair], joined_pairs([batch_answers(index, batch[rows])], len(tuples) - 1)
             )
@@ -203,17 +203,15 @@ class Ranker:
 
     def _ranked(self, batch: QueryBatch, scores: Tensor) -> tuple[Tensor, Tensor]:
         index, arity = self.index, batch.shape.arity
-        if batch.shape.is_tree:
-            pair, *answers = self.pairs(batch)
-            return pair, F.pad(filtered_ranks(scores[:, 0], *answers, gaps(index, batch)), (0, self.columns - 2))  # type: ignore[call-arg, arg-type]
-        row, pair = pairs_of(self.pair_ids, batch.position)
-        targets = torch.cat([row[None], self.audit.answer[None, pair], self.audit.further[: arity - 1, pair]])
-        full, easy = (Join(index, batch, observed_only).answers() for observed_only in (False, True))
-        true = distinct_columns(torch.cat([full, easy], dim=1))
         if arity == 1:
-            ranks = filtered_ranks(scores[:, 0], (row, targets[1]), (true[0], true[1]), gaps(index, *batch.unrolled()))
-            return pair, F.pad(ranks, (0, self.columns - 2))
-        ranks = tuple_ranks(scores, targets, true, easy)
+            pair, own, others = self.pairs(batch)
+            tree = batch if batch.shape.is_tree else batch.unrolled()[0]
+            ranks = filtered_ranks(scores[:, 0], own, others, gaps(index, tree))
+        else:
+            row, pair = pairs_of(self.pair_ids, batch.position)
+            targets = torch.cat([row[None], self.audit.answer[None, pair], self.audit.further[: arity - 1, pair]])
+            full, easy = (Join(index, batch, observed_only).answers() for observed_only in (False, True))
+            ranks = tuple_ranks(scores, targets, distinct_columns(torch.cat([full, easy], dim=1)), easy)
         return pair, F.pad(ranks, (0, self.columns - ranks.shape[1]))
 
     def _digest(self, solver: Solver) -> str:

@@ -44,9 +44,8 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
     via = tails[link]
     starts, heads = adjacency(tail, head, via)
     found = [position[:0]]
-    for path, link in expand_in_pieces(
-        starts[via], starts.diff()[via]
-    ):  # Through hubs, paths far outnumber their pairs.
+    # Through hubs, paths far outnumber their pairs.
+    for path, link in expand_in_pieces(starts[via], starts.diff()[via]):
         owner, other = position[path], heads[link]
         found.append((owner * size + other)[other != head_index[owner]].unique())
     pairs = torch.cat(found).unique()

@@ -26,7 +26,7 @@ def others(row: Tensor, true: Tensor, shape: tuple[int, int], num_nodes: int) ->
         The draws, and whether each row lacks any entity. If not, its draws mean nothing.
     """
     count = torch.bincount(row, minlength=shape[0])
-    first = count.cumsum(0) - count
+    first = offsets(count)[:-1]
     drawn = torch.randint(2**62, shape, device=row.device) % (num_nodes - count).clamp(min=1)[:, None]
     # The k-th false entity is k, plus the true ones that have at most k false ones before them.
     before = row * num_nodes + true - (torch.arange(len(row), device=row.device) - first[row])

@@ -72,6 +72,11 @@ class Case(NamedTuple):
         return list(dict.fromkeys([*variables_in(self.links), *(variable for variable, _ in self.fixed)]))
 
     @property
+    def all_variables(self) -> list[Variable]:
+        """Those, and then the ones that only a negated group has."""
+        return list(dict.fromkeys([*self.variables, *variables_in(self.atoms)]))
+
+    @property
     def single_links(self) -> list[Atom]:
         """The links, positive or negated, that stand alone between two different terms of a grounding."""
         negated = [
@@ -158,7 +163,7 @@ class QueryGraph(Query):
             for variable in (variable for variable in select if variable not in case.variables):
                 where = "a branch of the union has no" if len(cases) > 1 else "there is no"
                 raise InputError(f"{where} positive link with the selected variable {variable}")
-            sizes = len({*case.variables, *variables_in(case.atoms)}), len(case.atoms)
+            sizes = len(case.all_variables), len(case.atoms)
             for size, limit, kind in zip(sizes, (MAX_VARIABLES, MAX_LINKS), ("variables", "links"), strict=True):
                 if size > limit:
                     raise InputError(f"a query with a cycle or several answer variables has at most {limit} {kind}")

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import count, cycle, permutations
 from typing import Any
 
-from torch_kgcr.query.graph import Atom, Case, QueryGraph, Term, Variable, variables_in
+from torch_kgcr.query.graph import Atom, Case, QueryGraph, Term, Variable
 from torch_kgcr.query.tree import Entity, Name
 
 _VARIABLES, _ANCHORS = "xyzwvuts", "abcdefghijklmnopqr"
@@ -63,7 +63,7 @@ def _bare(case: Case) -> Case:
 def _letters(case: Case, *answers: tuple[Variable, str]) -> dict[Variable, str]:
     """The letter of each variable under which the spelling is least."""
     given = dict(answers)
-    rest = [own for own in dict.fromkeys([*case.variables, *variables_in(case.atoms)]) if own not in given]
+    rest = [own for own in case.all_variables if own not in given]
     free = [letter for letter in _VARIABLES if letter not in given.values()][: len(rest)]
     choices = (given | dict(zip(rest, letters, strict=True)) for letters in permutations(free))
     return min(choices, key=lambda letters: _split(case, letters)[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -124,10 +125,12 @@ class Report:
 
     def tuple_table(self) -> pd.DataFrame:
         """Returns each solver's marginal, multiply and joint MRR on the types that have several answer variables."""
-        rows = [{"solver": name} | row for name, results in self.solvers.items() for row in results.tuple_rows()]
         columns = ["type", "solver", "queries", "marginal_mrr", "multiply_mrr", "joint_mrr"]
-        table = pd.DataFrame([row for row in rows if row["hard_variables"] == "all"], columns=columns)
+        table = pd.DataFrame([row for row in self._tuple_rows() if row["hard_variables"] == "all"], columns=columns)
         return table.sort_values("type", kind="stable")
+
+    def _tuple_rows(self) -> list[dict[str, Any]]:
+        return [{"solver": name} | row for name, results in self.solvers.items() for row in results.tuple_rows()]
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Returns every table that a reader would look at, by file name."""
@@ -148,7 +151,7 @@ class Report:
             tables["overview"], tables["mrr_by_stratum"] = self.overview_table(), self.strata_table()
             frames = {name: results.to_frame() for name, results in self.solvers.items()}
             tables["solvers"] = pd.concat(frames, names=["solver"]).reset_index(0).reset_index(drop=True)
-            if tuples := [{"solver": name} | row for name, own in self.solvers.items() for row in own.tuple_rows()]:
+            if tuples := self._tuple_rows():
                 tables["tuples"] = pd.DataFrame(tuples)
         if self.comparison is not None:
             tables |= {f"comparison_{m}": beside(self.comparison, self.published, m).reset_index() for m in MRRS}

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_kgcr.graph import QueryBatch
 from torch_kgcr.graph.sparse import first_occurrences
 from torch_kgcr.query import Entity, walk
-from torch_kgcr.query.graph import Case, QueryGraph, Term, variables_in
+from torch_kgcr.query.graph import Case, QueryGraph, Term
 
 
 def fingerprint(batch: QueryBatch) -> Tensor:
@@ -39,7 +39,7 @@ class _Fingerprints:
         """Colour refinement: in each round, a variable takes a hash of its links and of their other ends."""
         select, batch, zero = list(self.batch.shape.select), self.batch, torch.zeros_like(self.batch.position)  # type: ignore[attr-defined]
         colors: dict[Term, Tensor] = {Entity(i): self.anchor(i) for i in range(batch.anchors.shape[1])}
-        variables = {*case.variables, *variables_in(case.atoms)}
+        variables = case.all_variables
         colors |= {own: self._mix(zero, 4 + (select.index(own) + 1 if own in select else 0)) for own in variables}
         for variable, entity in case.fixed:
             colors[variable] = colors[variable] + colors[entity]

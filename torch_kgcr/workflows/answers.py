@@ -106,14 +106,13 @@ class Answers(list[Answer]):
 
 def answers_table(found: Sequence[Answers]) -> pd.DataFrame:
     """One table of the answers to some questions, numbered from 1. One with no answer has a row that says so."""
-    rows = []
+    rows, variables = [], dict[str, None]()
     for number, answers in enumerate(found, start=1):
         asked = {"question": number, "sparql": answers.question, "note": " ".join(answers.notes)}
-        rows += [asked | row | {"links": in_ascii(row["links"])} for row in answers.to_frame().to_dict("records")]
+        frame = answers.to_frame()
+        rows += [asked | row | {"links": in_ascii(row["links"])} for row in frame.to_dict("records")]
         rows += [] if answers else [asked | {"note": asked["note"] or "No answers."}]
-    variables = dict.fromkeys(
-        column for answers in found if answers.variables for column in answers.to_frame().columns[:-3]
-    )
+        variables |= dict.fromkeys(frame.columns[:-3] if answers.variables else ())
     table = pd.DataFrame(rows, columns=[*_COLUMNS[:4], *variables, *_COLUMNS[4:]]).astype({"known": "boolean"})
     table = table.drop(columns=["entity"] * (len(found) > 0 and all(answers.variables for answers in found)))
     table = table.drop(columns=[name for name in ("name", "note") if (table[name].isna() | (table[name] == "")).all()])

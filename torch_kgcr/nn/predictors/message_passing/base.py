@@ -1,11 +1,12 @@
 """What NBFNet and ULTRA share once they are bound to a graph."""
 
 from abc import abstractmethod
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Sequential
+from torch.nn import Sequential
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, running_sum
@@ -148,6 +149,7 @@ class PathScorer(BoundScorer):
         return sorted(found, key=lambda reason: -reason.weight)[:top]
 
 
-def mlp(inputs: int, hidden: int, outputs: int) -> Module:
-    """Two linear maps with a ReLU between them."""
-    return Sequential(torch.nn.Linear(inputs, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, outputs))
+def mlp(*widths: int) -> Sequential:
+    """Linear maps from each width to the next, with ReLUs between them."""
+    layers = [part for sizes in pairwise(widths) for part in (torch.nn.Linear(*sizes), torch.nn.ReLU())]
+    return Sequential(*layers[:-1])

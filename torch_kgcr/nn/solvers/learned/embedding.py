@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Linear, ReLU, Sequential
+from torch.nn import Sequential
 
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import QueryBatch, QuerySet
 from torch_kgcr.graph.negatives import one_of_each, others
+from torch_kgcr.nn.predictors.message_passing.base import mlp
 from torch_kgcr.nn.solvers.protocol import Solver
 from torch_kgcr.query.walk import Step, walk_in_step
 
@@ -151,11 +152,11 @@ def candidate_products(queries: Tensor, table: Callable[[Tensor | slice], Tensor
 
 
 def perceptron(*widths: int) -> Sequential:
-    """Linear maps with ReLUs between them, and Xavier's initial weights."""
-    layers = [Linear(inputs, outputs) for inputs, outputs in zip(widths, widths[1:], strict=False)]
-    for layer in layers:
-        torch.nn.init.xavier_uniform_(layer.weight)
-    return Sequential(*[part for layer in layers for part in (ReLU(), layer)][1:])
+    """An :func:`mlp` with Xavier's initial weights."""
+    network = mlp(*widths)
+    for layer in list(network)[::2]:
+        torch.nn.init.xavier_uniform_(layer.get_parameter("weight"))
+    return network
 
 
 def uniform_table(rows: int, width: int, bound: float) -> torch.nn.Parameter:
