@@ -66,7 +66,8 @@ def trainer(kg, recipe):
 
 def epoch_seconds(kg, recipe):
     """The time of an epoch after the warm-up."""
-    return timed(partial(trainer(kg, recipe).epoch, recipe.warmup))[1]
+    epoch = partial(trainer(kg, recipe).epoch, recipe.warmup)
+    return timed(epoch, repeats=1 if kg.device.type == "cpu" else 3)[1]  # A GPU loads its kernels in the first.
 
 
 def timed(function, repeats=1, clock=time.perf_counter):
@@ -87,8 +88,9 @@ cpu_timed = partial(timed, clock=time.process_time)
 @torch.no_grad()
 def matmul_seconds(table):
     """The bare float32 matmul's time for one row against a table."""
-    vectors, out = table.new_empty(256, table.shape[1]).normal_(), table.new_empty(256, len(table))
-    return timed(lambda: [torch.mm(vectors, table.T, out=out).shape for _ in range(20)], repeats=2)[1] / (20 * 256)
+    rows = 256 if table.is_cpu else 8192
+    vectors, out = table.new_empty(rows, table.shape[1]).normal_(), table.new_empty(rows, len(table))
+    return timed(lambda: [torch.mm(vectors, table.T, out=out).shape for _ in range(20)], repeats=2)[1] / (20 * rows)
 
 
 def peak_gigabytes():

@@ -16,6 +16,7 @@ args = options(__doc__, rank=100, sample=300, parts=["evaluation", "epoch", "com
 logging.disable(logging.WARNING)
 kg = graph(args, "fb15k-237")
 sizes, train, test = (kg.num_nodes, kg.num_relations), triples_of(kg.train), triples_of(kg.test)
+repeats = 1 if args.device == "cpu" else 2  # A GPU loads its kernels in the first run.
 factory = triples.CoreTriplesFactory(train.T.cpu(), *sizes, create_inverse_triples=True)
 
 
@@ -48,8 +49,8 @@ def evaluation_rows():
     distinct = len(kgcr.TripleIndex(kg.test).keys)
     seconds = {
         "torch-kgcr": ours,
-        "PyG test": timed(lambda: pyg.test(*sample, batch_size=20_000, log=False))[1] / args.sample,
-        "PyKEEN evaluator": min(timed(lambda size=size: pykeen_evaluation(size))[1] for size in (32, 256))
+        "PyG test": timed(lambda: pyg.test(*sample, batch_size=20_000, log=False), repeats)[1] / args.sample,
+        "PyKEEN evaluator": min(timed(lambda size=size: pykeen_evaluation(size), repeats)[1] for size in (32, 256))
         / (2 * len(larger)),
         "matmul, one row a triple": per_row,
         "matmul, distinct rows": per_row * distinct / ranked,
@@ -72,7 +73,7 @@ def epoch_rows():
     )
     seconds = {
         "torch-kgcr, all tails": epoch_seconds(kg, equal),
-        "PyKEEN LCWA": timed(lambda: loop.train(factory, num_epochs=1, batch_size=512, use_tqdm=False))[1],
+        "PyKEEN LCWA": timed(lambda: loop.train(factory, num_epochs=1, batch_size=512, use_tqdm=False), repeats)[1],
     }
     return [
         {"method": name, "s": value, "times ours": value / seconds["torch-kgcr, all tails"]}

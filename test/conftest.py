@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import simulated  # noqa: F401  It must come before anything that loads Triton.
 import torch
 from click.testing import CliRunner
 from hypothesis import settings

@@ -50,8 +50,18 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def sendable(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor as :func:`gather` may take it: on the CPU if it goes to other processes, which have other GPUs."""
+    return tensor.cpu() if world_size() > 1 else tensor
+
+
+def agreed(value: T) -> T:
+    """The first process's ``value``, in every process. Floats differ between GPUs, and what they decide must not."""
+    return gather(value)[0]
+
+
 def shared_map(function: Callable[[T], R], jobs: Sequence[T], description: str, progress: bool) -> list[R]:
-    """``map``, with the jobs dealt out among the processes. Each gets all results, so keep their tensors on the CPU."""
+    """``map``, with the jobs dealt out among the processes. Each gets all results: see :func:`sendable`."""
     size = world_size()
     parts = gather([function(job) for job in track(jobs[rank() :: size], description, progress and rank() == 0)])
     return [parts[i % size][i // size] for i in range(len(jobs))]
@@ -66,6 +76,4 @@ def add_up(tensor: torch.Tensor) -> torch.Tensor:
 
 def any_process(ids: torch.Tensor, size: int) -> torch.Tensor:
     """The distinct ids under ``size`` that any process has, in order."""
-    if world_size() == 1:
-        return ids.unique()
     return add_up(ids.new_zeros(size, dtype=torch.int32).index_fill_(0, ids, 1)).nonzero()[:, 0]

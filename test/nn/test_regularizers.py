@@ -1,4 +1,5 @@
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -205,3 +206,34 @@ def test_a_large_weight_does_not_flatten_a_pyg_model():
             optimizer.step()
         found.append(evaluate_links(model, kg, "val")["mrr"])
     assert found[0] > 0.5 > 0.25 > found[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "weight"),
+    [(partial(ComplEx, init_scale=1e-3), 0.5), (kge.ComplEx, 0.5), (partial(DistMult, init_scale=1e-3), None)],
+)
+def test_compiled_it_is_one_graph_with_the_eager_gradient_at_any_batch_size(kind, weight, device):
+    """No fact has over ten neighbours, so none is drawn by chance."""
+    links = sorted(random_links(random.Random(1), 8, 2, 30))
+    graph, facts, model = graph_of(links, 8, 2), torch.tensor(links, device=device).T, kind(8, 2, 32).to(device)
+    torch.compiler.reset()
+    eager, compiled = (CompilE(graph, weight, "rt-hr").to(device) for _ in range(2))
+    compiled.compile(fullgraph=True, dynamic=True, backend="aot_eager" if device == "cpu" else "inductor")
+    for size in (20, 7):
+        terms = [regularizer(model, *facts[:, :size].clone()) for regularizer in (compiled, eager)]
+        found, expected = (torch.autograd.grad(term, model.node_emb.weight)[0] for term in terms)
+        assert terms[0].item() == pytest.approx(terms[1].item(), rel=1e-4)
+        assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_a_new_regulariser_goes_on_from_a_state_dict():
+    """The embeddings have grown since, so without the state it would take the full weight."""
+    links = [(head, 0, 0) for head in range(1, 5)]
+    graph, facts, model = graph_of(links, 5, 1), torch.tensor(links).T, ComplEx(5, 1, 8)
+    first, resumed, fresh = CompilE(graph), CompilE(graph), CompilE(graph)
+    first(model, *facts)
+    model.node_emb.weight.data *= 1000
+    resumed.load_state_dict(first.state_dict())
+    fresh.load_state_dict({})  # What a checkpoint from 0.2.0 holds.
+    terms = [regularizer(model, *facts).item() for regularizer in (first, resumed, fresh)]
+    assert terms == pytest.approx([terms[2] * (2 / 16) ** 2] * 2 + [terms[2]], rel=1e-3)

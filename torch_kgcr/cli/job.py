@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,9 @@ from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.memory import memory_budget
 from torch_kgcr.workflows.common import graph_of, leads, log
+
+# Processes finish their shares of a stage far apart, and NCCL's own limit is 10 minutes. torchrun ends all if one dies.
+_TIMEOUT = timedelta(hours=6)
 
 
 @dataclass
@@ -70,7 +74,7 @@ def started(source: str, reading: dict[str, Any], device_name: str, memory: str,
         torch.cuda.set_device(device)
     with ExitStack() as stack:
         if shared:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
             stack.callback(dist.destroy_process_group)
             # On torch 2.6, that waits for gloo's threads with the GIL held, and they may need it to free a tensor.
             stack.callback(time.sleep, 0.2)
@@ -93,9 +97,11 @@ def _show_warning(usual: Callable[..., None], message: Any, category: type, *res
 
 
 def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = name.partition(":")
     if name != "cpu" and (kind != "cuda" or not (number or "0").isdigit()):
-        raise InputError(f"unknown device {name!r}; choose cpu, cuda or cuda:N")
+        raise InputError(f"unknown device {name!r}; choose auto, cpu, cuda or cuda:N")
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"there is no device {name}: torch sees {torch.cuda.device_count()} CUDA devices")
     return torch.device(name)

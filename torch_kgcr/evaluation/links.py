@@ -146,15 +146,15 @@ def link_ranks(
     head, rel, tail = with_inverses(links.to(known.device), known.num_relations)
     keys, order = (rel * known.num_nodes + head).sort()  # Rows of one relation share work.
     keys, row, count = torch.unique_consecutive(keys, return_inverse=True, return_counts=True)
-    row, tail, starts = row.to(device), tail[order].to(device), offsets(count).tolist()
+    row, tail, starts = row.to(device), tail[order].to(device), offsets(count).cpu()
 
     # Each job writes into one tensor: small results, kept between large blocks, would pin the heap.
-    ranks = torch.zeros(len(row), dtype=torch.float64, device=device)
+    ranks = torch.zeros(len(row), dtype=torch.float64, device="cpu")
 
     def rank(rows: slice) -> None:
         head, rel = keys[rows] % known.num_nodes, keys[rows] // known.num_nodes
         position, true = known.lookup(head, rel)
-        pairs = slice(starts[rows.start], starts[rows.stop])
+        pairs = slice(int(starts[rows.start]), int(starts[rows.stop]))
         scores = scorer.score_tails(head.to(device), rel.to(device)).float()
         targets = row[pairs] - rows.start, tail[pairs]
         ranks[pairs] = filtered_ranks(scores, targets, (position.to(device), true.to(device)))
@@ -162,9 +162,9 @@ def link_ranks(
     with evaluating(model):
         scorer = as_scorer(model, observed and copy(observed).to(device))
         check_sizes(scorer, known.num_nodes, known.num_relations)
-        jobs = chunks(len(keys), block_rows(known.num_nodes, device.type, at_least=128))
+        jobs = chunks(len(keys), block_rows(known.num_nodes, device, at_least=128))
         shared_map(rank, jobs, "Ranking links", progress)
-    ranks = torch.stack(gather(ranks.cpu())).sum(0)
+    ranks = torch.stack(gather(ranks)).sum(0)
     return torch.empty_like(ranks).scatter_(0, order.cpu(), ranks)
 
 

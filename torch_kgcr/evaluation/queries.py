@@ -36,6 +36,7 @@ from torch_kgcr.symbolic.join import Join
 
 Scores = Callable[[QuerySet], Any] | Tensor | np.ndarray
 CHECKPOINT_SECONDS = 20.0
+_ROUNDING = 1e-4  # Of the largest score.
 
 
 def evaluate_queries(
@@ -127,12 +128,20 @@ def _given_away(ranker: "Ranker", kg: KnowledgeGraph, split: str) -> Tensor | No
     index, audit = TripleIndex(kg.observed(split), given), ranker.audit
     tuples, found = audit.tuples, torch.zeros_like(audit.query, dtype=torch.bool)
     for batch in audit.queries.batches:
-        for rows in chunks(len(batch), fitting(64 * kg.num_nodes)):
+        for rows in chunks(len(batch), fitting(64 * kg.num_nodes, kg.device)):
             pair = pairs_of(ranker.pair_ids, batch.position[rows])[1]
             found[pair] = columns_in(
                 tuples[:, pair], joined_pairs([batch_answers(index, batch[rows])], len(tuples) - 1)
             )
     return found.cpu()
+
+
+def _close(saved: Tensor, scores: Tensor) -> bool:
+    """Whether two runs gave the same scores, up to rounding. A GPU adds in another order each time."""
+    if saved.shape != scores.shape or scores.numel() == 0:
+        return saved.shape == scores.shape
+    scale = float(scores.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(saved.to(scores.dtype), scores, rtol=0, atol=_ROUNDING * scale)
 
 
 class Ranker:
@@ -156,13 +165,18 @@ class Ranker:
         """``[M, 2]``: the rank and the matched rank of every pair. With tuples, the columns of :func:`tuple_ranks`."""
         audit, processes = self.audit, distributed.world_size()
         ranks = torch.full((len(audit), self.columns), torch.nan, dtype=torch.float64, device="cpu")
-        identity = self._digest(solver) if checkpoint is not None and isinstance(solver, Solver) else None
-        if checkpoint is not None and checkpoint.exists():
-            saved, about = read_tensors(checkpoint, "evaluation")
-            ranks = saved["ranks"] if about["digest"] == identity else ranks
+        if checkpoint is not None and isinstance(solver, Solver):
+            identity, probe = self._digest(solver), self._probe(solver)
+            if checkpoint.exists():
+                saved, about = read_tensors(checkpoint, "evaluation")
+                if "probe" in saved:
+                    same = about["digest"] == identity and _close(saved["probe"], probe)
+                else:  # A checkpoint from 0.2.0 has the probe in its digest.
+                    same = about["digest"] == self._digest(solver, probe)
+                ranks = saved["ranks"] if same else ranks
 
         batches = [batch[torch.isin(batch.position, audit.query)] for batch in audit.queries.batches]
-        most = min(4096, fitting(4 * 8 * self.index.num_nodes * self.arity))
+        most = min(4096, fitting(4 * 8 * self.index.num_nodes * self.arity, self.index.device))
         # Our solvers share work between the types. Any other function is given one type at a time.
         together = [batches] if isinstance(solver, Solver) else [[batch] for batch in batches]
         jobs = [job for part in together for job in similar_groups(part, lambda _: most)]
@@ -180,7 +194,7 @@ class Ranker:
                     and distributed.rank() == 0
                     and time.monotonic() - saved_at >= CHECKPOINT_SECONDS
                 ):
-                    write_tensors(checkpoint, "evaluation", {"ranks": ranks}, {"digest": identity})
+                    write_tensors(checkpoint, "evaluation", {"ranks": ranks, "probe": probe}, {"digest": identity})
                     saved_at = time.monotonic()
         return ranks
 
@@ -199,7 +213,7 @@ class Ranker:
         scores = scores.to(self.index.device, dtype, copy=not isinstance(solver, Solver))
         parts = scores.reshape(len(position), -1, self.index.num_nodes)[:, :arity].split(list(map(len, batches)))
         pair, ranks = map(torch.cat, zip(*map(self._ranked, batches, parts), strict=True))
-        return pair.cpu(), ranks.cpu()
+        return pair.cpu(), ranks
 
     def _ranked(self, batch: QueryBatch, scores: Tensor) -> tuple[Tensor, Tensor]:
         index, arity = self.index, batch.shape.arity
@@ -214,13 +228,17 @@ class Ranker:
             ranks = tuple_ranks(scores, targets, distinct_columns(torch.cat([full, easy], dim=1)), easy)
         return pair, F.pad(ranks, (0, self.columns - ranks.shape[1]))
 
-    def _digest(self, solver: Solver) -> str:
+    def _probe(self, solver: Solver) -> Tensor:
+        """A few rows of a search's link scores. A model of the user's may keep its weights anywhere."""
+        if not isinstance(solver, BeamSearch):
+            return torch.empty(0, device="cpu")
+        with evaluating(solver):
+            rows = self.index.keys[:: max(1, len(self.index.keys) // 8)].to(solver.observed.device)
+            return solver.scorer.score_tails(*self.index.split_key(rows)).cpu()
+
+    def _digest(self, solver: Solver, *more: Tensor) -> str:
         """What tells one evaluation from another: the solver with its model, the graph and the pairs."""
-        tensors = [*solver.parameters(), *solver.buffers(), *self.index.buffers(), self.audit.tuples]
-        if isinstance(solver, BeamSearch):  # A model of the user's may keep its weights anywhere.
-            with evaluating(solver):
-                rows = self.index.keys[:: max(1, len(self.index.keys) // 8)].to(solver.observed.device)
-                tensors.append(solver.scorer.score_tails(*self.index.split_key(rows)))
+        tensors = [*solver.parameters(), *solver.buffers(), *self.index.buffers(), self.audit.tuples, *more]
         for batch in self.audit.queries.batches:
             tensors += [batch.anchors, batch.rel_type(self.index.num_relations), batch.position]
         plain = {name: value for name, value in vars(solver).items() if isinstance(value, bool | int | float | str)}

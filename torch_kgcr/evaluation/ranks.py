@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import block_rows, chunks
 
 METRICS = ("mrr", "mr", "hits@1", "hits@3", "hits@10")
@@ -21,30 +22,33 @@ def filtered_ranks(
         gaps: ``[B, N]`` integers from 0. It is overwritten.
 
     Returns:
-        ``[M]`` ranks. With ``gaps``, ``[M, 2]``: those, and the ranks among the non-answers of the target's own gap.
+        ``[M]`` ranks in float64, on the CPU, since some devices lack that type. With ``gaps``, ``[M, 2]``: those, and
+        the ranks among the non-answers of the target's own gap.
     """
-    if scores.amax().isnan():
-        raise InputError("the model gave a NaN score, which has no rank; its training may have diverged")
+    has_nan = scores.amax().isnan()
     row, column = targets
     own = scores[row, column, None]
-    rivals = scores.shape[1] - torch.bincount(skipped[0], minlength=len(scores))
+    rivals = scores.shape[1] - tally(skipped[0], len(scores))
     if gaps is not None:
         own_gap = gaps[row, column, None]
-        gaps[skipped] = -1
+        gaps[skipped] = gaps.new_full((), -1)
 
     # Over the rivals, sign(score - own) sums to higher - lower. The sign of NaN is 0, so an answer adds nothing,
     # and neither does an infinite score that ties.
-    scores[skipped] = torch.nan
-    exact = torch.float32 if scores.shape[1] <= 2**23 else torch.float64
-    lead, matched = own.new_empty(2, len(row), dtype=exact)
-    for part in chunks(len(row), block_rows(4 * scores.shape[1], scores.device.type)):
+    scores[skipped] = scores.new_full((), torch.nan)
+    exact = torch.float32 if scores.shape[1] <= 2**23 else torch.long
+    halves = row.new_zeros(2, len(row))
+    for part in chunks(len(row), block_rows(4 * scores.shape[1], scores.device)):
         signs = scores.index_select(0, row[part]).sub_(own[part]).sign_()
-        lead[part] = signs.sum(1, dtype=exact)
+        halves[0, part] = signs.sum(1, dtype=exact)
         if gaps is not None:
             alike = gaps.index_select(0, row[part]).eq_(own_gap[part])
-            matched[part] = signs.add_(1).mul_(alike).sum(1, dtype=exact)
-    ranks = 1 + (rivals[row] + lead.double()) / 2
-    return ranks if gaps is None else torch.stack([ranks, 1 + matched.double() / 2], dim=1)
+            halves[1, part] = signs.add_(1).mul_(alike).sum(1, dtype=exact)
+    halves[0] += rivals[row]
+    if has_nan:
+        raise InputError("the model gave a NaN score, which has no rank; its training may have diverged")
+    ranks = 1 + halves.cpu().double() / 2
+    return ranks[0] if gaps is None else ranks.T
 
 
 def metric_values(ranks: Tensor) -> Tensor:

@@ -21,14 +21,14 @@ def tuple_ranks(scores: Tensor, targets: Tensor, true: Tensor, easy: Tensor) -> 
         easy: The easy answers.
 
     Returns:
-        ``[M, 2 + 2k]``: the joint rank, twice, since a tuple has no matched one; the filtered rank of each part; and
-        whether each part is in no easy answer.
+        ``[M, 2 + 2k]`` on the CPU: the joint rank, twice, since a tuple has no matched one; the filtered rank of each
+        part; and whether each part is in no easy answer.
     """
-    joint, parts, new = _joint_ranks(scores, targets, true), [], []
+    joint, parts, new = _joint_ranks(scores, targets, true).cpu(), [], []
     for i in range(scores.shape[1]):
         own, values = targets[[0, 1 + i]], distinct_columns(true[[0, 1 + i]])
         parts.append(filtered_ranks(scores[:, i], (own[0], own[1]), (values[0], values[1])))
-        new.append(~columns_in(own, easy[[0, 1 + i]]))
+        new.append(~columns_in(own, easy[[0, 1 + i]]).cpu())
     return torch.stack([joint, joint, *parts, *new], dim=1)
 
 

@@ -43,7 +43,7 @@ def composite_rationality(
     with evaluating(model):
         for rel_type in rel.unique().tolist():
             heads, count = head[rel == rel_type].to(index.device).unique(return_counts=True)
-            size = fitting(32 * index.num_nodes)
+            size = fitting(32 * index.num_nodes, index.device)
             for part, repeats in zip(heads.split(size), count.split(size), strict=True):
                 top, _ = ranked_weights(scorer, index, part, rel_type, view_of(model, scorer, view), TOP)
                 other = top != part[:, None]

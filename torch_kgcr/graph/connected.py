@@ -4,8 +4,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.graph.edges import check_ids, sizes_of, triples_of
-from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
+from torch_kgcr.graph.edges import check_all_ids, sizes_of, triples_of
+from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets, run_starts
+from torch_kgcr.graph.syncs import distinct, positions, tally
+from torch_kgcr.memory import fitting
+
+_PAIRS_PER_PATH = 32  # Up to this ratio, marking the paths' ends in a table is quicker than sorting them.
 
 
 def connected(data: Data, head_index: Tensor, *, num_relations: int | None = None) -> Tensor:
@@ -31,22 +35,34 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
     head, _, tail = triples_of(data)
     size, _ = sizes_of(data, num_relations=num_relations)
     head_index = torch.as_tensor(head_index, device=head.device).view(-1)
-    for ids in (head_index, head, tail):
-        check_ids(ids, size, "entity")
+    check_all_ids([(ids, size, "entity") for ids in (head_index, head, tail)])
 
-    def adjacency(source: Tensor, target: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-        keep = torch.zeros(size, dtype=torch.bool, device=head.device).index_fill_(0, wanted, True)[source]
-        pairs = (source[keep] * size + target[keep]).unique()
-        return offsets(torch.bincount(pairs // size, minlength=size)), pairs % size
-
-    starts, tails = adjacency(head, tail, head_index)
+    from_heads = tally(head_index, size)[head] > 0
+    to_their_tails = torch.zeros(size, dtype=torch.long, device=head.device).index_add_(0, tail, from_heads.long()) > 0
+    first, second = positions(from_heads, to_their_tails[tail])
+    starts, tails = _adjacency(head[first], tail[first], size)
     position, link = expand(starts[head_index], starts.diff()[head_index])
     via = tails[link]
-    starts, heads = adjacency(tail, head, via)
-    found = [position[:0]]
-    # Through hubs, paths far outnumber their pairs.
-    for path, link in expand_in_pieces(starts[via], starts.diff()[via]):
-        owner, other = position[path], heads[link]
-        found.append((owner * size + other)[other != head_index[owner]].unique())
-    pairs = torch.cat(found).unique()
+    starts, heads = _adjacency(tail[second], head[second], size)
+
+    count = starts.diff()[via]
+    num_paths, num_pairs = int(count.sum()), len(head_index) * size
+    own = torch.arange(len(head_index), device=head.device) * size + head_index
+    paths = (position[path] * size + heads[link] for path, link in expand_in_pieces(starts[via], count, num_paths))
+    if num_pairs <= min(_PAIRS_PER_PATH * num_paths, fitting(4, head.device)):
+        reached = torch.zeros(num_pairs, dtype=torch.bool, device=head.device)
+        for keys in paths:
+            reached.index_fill_(0, keys, True)
+        pairs = reached.index_fill_(0, own, False).nonzero()[:, 0]
+    else:
+        # Through hubs, paths far outnumber their pairs, so each piece is reduced by itself.
+        parts = [keys if len(keys) == num_paths else keys.unique() for keys in paths]
+        pairs = torch.cat([own[:0], *parts]).sort().values
+        pairs = pairs[run_starts(pairs) & (pairs != own[pairs // size])]
     return torch.stack([pairs // size, pairs % size])
+
+
+def _adjacency(source: Tensor, target: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Where the targets of each source start, and the targets."""
+    pairs = distinct(source * size + target)[0]
+    return offsets(tally(pairs // size, size)), pairs % size

@@ -1,6 +1,7 @@
 """Converting between PyG ``Data`` and ``[3, E]`` tensors of head, relation and tail."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,7 +18,10 @@ _SPLIT_WORD = re.compile(r"(^|_)(train|val|valid|test|split)(_|$)")
 def to_data(triples: Tensor, num_nodes: int, num_relations: int) -> Data:
     """The graph of ``[3, E]`` triples."""
     return Data(
-        edge_index=triples[[0, 2]], edge_type=triples[1].clone(), num_nodes=num_nodes, num_relations=num_relations
+        edge_index=triples[::2].clone(memory_format=torch.contiguous_format),
+        edge_type=triples[1].clone(),
+        num_nodes=num_nodes,
+        num_relations=num_relations,
     )
 
 
@@ -82,9 +86,17 @@ def sizes_of(*graphs: Data, num_relations: int | None = None) -> tuple[int, int]
 
 def check_ids(ids: Tensor, size: int, kind: str) -> None:
     """Refuses ids outside ``range(size)``."""
-    outside = (ids < 0) | (ids >= size)
-    if outside.any():
-        raise InputError(f"{kind} id {int(ids[outside][0])} is out of range: ids run from 0 to {size - 1}")
+    check_all_ids([(ids, size, kind)])
+
+
+def check_all_ids(checks: Sequence[tuple[Tensor, int, str]]) -> None:
+    """:func:`check_ids` of several tensors, for one host sync."""
+    masks = [(ids < 0) | (ids >= size) for ids, size, _ in checks]
+    if not masks or not torch.stack([outside.any() for outside in masks]).any():
+        return
+    for (ids, size, kind), outside in zip(checks, masks, strict=True):
+        if outside.any():
+            raise InputError(f"{kind} id {int(ids[outside][0])} is out of range: ids run from 0 to {size - 1}")
 
 
 def check_triples(triples: Tensor, num_nodes: int, num_relations: int) -> None:
@@ -93,8 +105,7 @@ def check_triples(triples: Tensor, num_nodes: int, num_relations: int) -> None:
         raise InputError(
             f"{num_nodes:,} entities and {num_relations:,} relations: entities² × relations must be < 2^61"
         )
-    check_ids(triples[::2], num_nodes, "entity")
-    check_ids(triples[1], num_relations, "relation")
+    check_all_ids([(triples[::2], num_nodes, "entity"), (triples[1], num_relations, "relation")])
 
 
 def with_inverses(triples: Tensor, num_relations: int) -> Tensor:

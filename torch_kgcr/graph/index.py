@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph.edges import check_triples, sizes_of, to_data, triple_keys, triples_of, with_inverses
 from torch_kgcr.graph.sparse import expand, find, offsets, random_below, run_starts
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import fitting
 
 
@@ -37,8 +38,8 @@ class TripleIndex(torch.nn.Module):
         super().__init__()
         parts = [triples_of(graph) for graph in graphs]
         self.num_nodes, self.num_relations = sizes = sizes_of(*graphs, num_relations=num_relations)
+        check_triples(torch.cat(parts, dim=1) if len(parts) > 1 else parts[0], *sizes)
         for i, part in enumerate(parts):
-            check_triples(part, *sizes)
             links = triple_keys(with_inverses(part, self.num_relations), self.num_nodes, 2 * self.num_relations)
             parts[i] = 2 * links + (i > 0)  # The first graph's copy of a link sorts first, and is the one kept.
         links = torch.cat(parts).sort().values
@@ -69,7 +70,7 @@ class TripleIndex(torch.nn.Module):
     def span(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Where each row starts in ``tails``, and how many it has."""
         cells = 2 * self.num_relations * self.num_nodes
-        if head_index.numel() > cells // 256 and cells <= fitting(8 * 4):
+        if head_index.numel() > cells // 256 and cells <= fitting(8 * 4, self.device):
             # For a large frontier, one read of a table beats a binary search. A query reads one relation's stretch.
             row = self._row_table.to(self.device).take(rel_type * self.num_nodes + head_index).long()
             row, found = row.clamp(min=0), row >= 0
@@ -117,7 +118,7 @@ class TripleIndex(torch.nn.Module):
     @cached_property
     def first_rows(self) -> Tensor:
         """``[num_nodes + 1]``: the first row of each head."""
-        return offsets(torch.bincount(self.split_key(self.keys)[0], minlength=self.num_nodes))
+        return offsets(tally(self.split_key(self.keys)[0], self.num_nodes))
 
     def links_of(self, head_index: Tensor) -> tuple[Tensor, Tensor]:
         """Where each head's links start in ``tails``, and how many it has under all relations."""
@@ -137,11 +138,11 @@ class TripleIndex(torch.nn.Module):
     def heads_by_relation(self) -> tuple[Tensor, Tensor]:
         """Where each relation's heads start, and the distinct heads of one relation after another."""
         head, rel = self.split_key(self.keys)
-        return offsets(torch.bincount(rel, minlength=2 * self.num_relations)), head[rel.argsort(stable=True)]
+        return offsets(tally(rel, 2 * self.num_relations)), head[rel.argsort(stable=True)]
 
     def link_keys(self) -> Tensor:
         """The key of each link's row."""
-        return self.keys.repeat_interleave(self.offsets.diff())
+        return self.keys.repeat_interleave(self.offsets.diff(), output_size=len(self.tails))
 
     def triples(self) -> Tensor:
         """Returns the ``[3, 2E]`` heads, relations and tails of all links and their inverses, sorted."""
@@ -183,7 +184,7 @@ class RelationIndex(torch.nn.Module):
         triples = index.triples()
         head, rel, tail = triples[:, triples[1].argsort(stable=True)]
         buffers = {
-            "starts": offsets(torch.bincount(rel, minlength=2 * index.num_relations)),
+            "starts": offsets(tally(rel, 2 * index.num_relations)),
             "heads": head.clone(),
             "tails": tail.clone(),
         }
@@ -192,7 +193,7 @@ class RelationIndex(torch.nn.Module):
 
     def relations(self) -> Tensor:
         """The relation of each link."""
-        return torch.repeat_interleave(self.starts.diff())
+        return torch.repeat_interleave(self.starts.diff(), output_size=len(self.tails))
 
     def span(self, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Where each relation's links start, and how many it has."""

@@ -16,9 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.errors import InputError, require_positive
-from torch_kgcr.graph.edges import check_ids
+from torch_kgcr.graph.edges import check_all_ids
 from torch_kgcr.graph.negatives import one_of_each, others
 from torch_kgcr.graph.sparse import expand, span_of
+from torch_kgcr.graph.syncs import upload
 from torch_kgcr.query.graph import QueryGraph
 from torch_kgcr.query.normal import disjuncts
 from torch_kgcr.query.shapes import parse_shape, shape_name, split_shape, type_names, type_order
@@ -87,7 +88,7 @@ class QueryBatch:
 
     def to(self, device: torch.device | str) -> QueryBatch:
         """A copy on ``device``."""
-        return QueryBatch(self.shape, *(column.to(device) for column in self._columns))
+        return QueryBatch(self.shape, *(upload(column, torch.device(device)) for column in self._columns))
 
     @staticmethod
     def cat(batches: Sequence[QueryBatch]) -> QueryBatch:
@@ -204,18 +205,23 @@ class QuerySet:
 
     def check(self, num_nodes: int, num_relations: int) -> QuerySet:
         """Returns this set, unless it has an id outside ``num_nodes`` entities and ``num_relations`` relations."""
+        checks = []
         for batch in self.batches:
-            check_ids(batch.anchors, num_nodes, f"in a {batch.type} query, entity")
-            check_ids(batch.relations, num_relations, f"in a {batch.type} query, relation")
+            checks.append((batch.anchors, num_nodes, f"in a {batch.type} query, entity"))
+            checks.append((batch.relations, num_relations, f"in a {batch.type} query, relation"))
         for pairs in (self.hard, self.easy):
             if pairs is not None:
-                check_ids(torch.cat([pairs[1], pairs[2:][pairs[2:] != -1]]), num_nodes, "among the answers, entity")
+                answers = torch.cat([pairs[1:2], pairs[2:].masked_fill(pairs[2:] == -1, 0)])
+                checks.append((answers, num_nodes, "among the answers, entity"))
+        check_all_ids(checks)
         return self
 
     def to(self, device: torch.device | str) -> QuerySet:
         """Returns a copy on ``device``."""
         moved = QuerySet([batch.to(device) for batch in self.batches], split=self.split, shortfall=self.shortfall)
-        moved.hard, moved.easy = (None if pairs is None else pairs.to(device) for pairs in (self.hard, self.easy))
+        moved.hard, moved.easy = (
+            None if pairs is None else upload(pairs, torch.device(device)) for pairs in (self.hard, self.easy)
+        )
         moved._negatives = self._negatives
         return moved
 

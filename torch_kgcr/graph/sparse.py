@@ -7,14 +7,23 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from torch_kgcr.graph.syncs import totals, upload
 from torch_kgcr.memory import block_rows
 
 
-def expand(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
-    """Unrolls the ranges ``start[i] … start[i] + count[i]``: for each element, its ``i`` and its value."""
-    owner = torch.repeat_interleave(count)
+def expand(start: Tensor, count: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """Unrolls the ranges ``start[i] … start[i] + count[i]``: for each element, its ``i`` and its value.
+
+    A caller who knows the ``total`` of the counts saves a host sync.
+    """
+    owner = torch.repeat_interleave(count, output_size=int(count.sum()) if total is None else total)
     shift = start - (count.cumsum(0) - count)
     return owner, shift.index_select(0, owner).add_(torch.arange(len(owner), device=start.device))
+
+
+def expand_each(*spans: tuple[Tensor, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """:func:`expand` of several starts and counts, for one host sync."""
+    return [expand(*span, total) for span, total in zip(spans, totals(*(count for _, count in spans)), strict=True)]
 
 
 def find(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,8 +42,16 @@ def span_of(keys: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
 
 def places(keys: Tensor) -> Tensor:
     """For each element, how many before it are in its run of equal ones."""
-    position = torch.arange(len(keys), device=keys.device)
-    return position - (position * run_starts(keys)).cummax(0).values
+    return torch.arange(len(keys), device=keys.device) - first_of_run(keys)
+
+
+def first_of_run(keys: Tensor) -> Tensor:
+    """For each element, the position at which its run of equal ones starts."""
+    starts = run_starts(keys)
+    if keys.is_cpu:
+        return (torch.arange(len(keys), device=keys.device) * starts).cummax(0).values
+    run = starts.cumsum(0)  # A GPU takes the running maximum of one row in a single block of threads.
+    return torch.searchsorted(run, run)
 
 
 def offsets(count: Tensor) -> Tensor:
@@ -90,27 +107,40 @@ def running_sum(group: Tensor, weight: Tensor) -> Tensor:
     group, order = group.sort(stable=True)
     weight = weight[order]
     total = weight.cumsum(0)
-    before = ((total - weight) * run_starts(group)).cummax(0).values
+    before = (total - weight).index_select(0, first_of_run(group))
     return torch.empty_like(total).scatter_(0, order, total - before)
 
 
 def random_below(count: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """A uniform integer under each ``count``, or 0 where that is 0. A CPU generator serves every device alike."""
-    device = count.device if generator is None else generator.device
-    return torch.randint(2**62, count.shape, generator=generator, device=device).to(count.device) % count.clamp(min=1)
+    if generator is None:
+        drawn = torch.randint(2**62, count.shape, device=count.device)
+    else:
+        drawn = upload(torch.randint(2**62, count.shape, generator=generator, device=generator.device), count.device)
+    return drawn % count.clamp(min=1)
 
 
-def expand_in_pieces(start: Tensor, count: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def expand_in_pieces(start: Tensor, count: Tensor, total: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
     """:func:`expand` in pieces that fit the memory budget, save for a range that is longer by itself."""
-    for part in pieces(count, block_rows(2, start.device.type)):
-        owner, value = expand(start[part], count[part])
+    for part, size in sized_pieces(count, block_rows(2, start.device), total):
+        owner, value = expand(start[part], count[part], size)
         yield owner.add_(part.start), value
 
 
 def pieces(count: Tensor, size: int) -> list[slice]:
     """Slices that cover ``count``. Each sums to at most ``size`` beyond its first element."""
-    _, lengths = torch.unique_consecutive(count.cumsum(0) // size, return_counts=True)
-    return [slice(*ends) for ends in pairwise(offsets(lengths).tolist())]
+    return [part for part, _ in sized_pieces(count, size)]
+
+
+def sized_pieces(count: Tensor, size: int, total: int | None = None) -> list[tuple[slice, int]]:
+    """:func:`pieces`, each with its sum. A caller who knows the ``total`` of the counts saves a host sync."""
+    total = int(count.sum()) if total is None else total
+    if total < size:
+        return [(slice(0, len(count)), total)] if len(count) else []
+    before = offsets(count)
+    ends = torch.searchsorted(before[1:], torch.arange(0, total + size + 1, size, device=count.device))
+    cuts = torch.stack([ends, before[ends]], dim=1).tolist()
+    return [(slice(start, stop), high - low) for (start, low), (stop, high) in pairwise(cuts) if start < stop]
 
 
 def repeats_in_row(ids: Tensor) -> Tensor:

@@ -1,12 +1,22 @@
-"""Running compiled loops on the CPU. Each has a tensor version, which serves every other device and checks it."""
+"""Running kernels: numba's on a CPU, and Triton's on a GPU. Each has a tensor version, which checks it.
+
+The tensor versions also serve other devices and types, and a GPU without Triton.
+"""
 
 import math
+import os
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from platformdirs import user_cache_dir
 from torch import Tensor
 
 from torch_kgcr.memory import chunks
@@ -17,6 +27,45 @@ R = TypeVar("R")
 def can_compile(tensor: Tensor) -> bool:
     """Whether the compiled loops can read a tensor."""
     return tensor.is_cpu and tensor.dtype in (torch.float32, torch.int64)
+
+
+def can_launch(tensor: Tensor) -> bool:
+    """Whether the Triton kernels can read a tensor."""
+    return tensor.is_cuda and tensor.dtype == torch.float32 and _has_triton(tensor.device)
+
+
+@cache
+def _has_triton(device: torch.device) -> bool:
+    """torch's builds for Linux bring Triton, which needs a C compiler and a recent card."""
+    has_compiler = any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
+    return find_spec("triton") is not None and has_compiler and torch.cuda.get_device_capability(device) >= (7, 5)
+
+
+def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
+    """Runs a Triton kernel in some programs, on the device of its first argument. Tensors are passed contiguous."""
+    if programs:
+        with torch.cuda.device_of(arguments[0]):
+            kernel[programs,](*(a.contiguous() if isinstance(a, Tensor) else a for a in arguments), **constants)
+
+
+def loop(function: Callable[..., R]) -> Callable[..., R]:
+    """A decorator that compiles a function with numba. The result is kept in the user's cache folder, if it can be.
+
+    Left to itself, numba writes into the package's folder, and fails where nothing is writable.
+    """
+    import numba  # It takes a second to load.
+
+    usual, compiled = numba.config.CACHE_DIR, numba.njit(nogil=True, error_model="numpy")(function)
+    folder = usual or os.path.join(user_cache_dir("torch-kgcr"), "numba")
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+        numba.config.CACHE_DIR = folder
+        try:
+            compiled.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = usual
+    return compiled
 
 
 def arrays(*tensors: Tensor) -> list[Any]:

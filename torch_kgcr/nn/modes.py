@@ -1,7 +1,7 @@
 """Running a model for its answers: where it lives, in which mode, and in which precision."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 
 import torch
@@ -14,24 +14,31 @@ def device_of(model: object, default: torch.device) -> torch.device:
     return next((tensor.device for tensor in tensors), default)
 
 
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """A context in which a user's autocast is off."""
+    return torch.autocast(device.type, enabled=False) if torch.amp.is_autocast_available(device.type) else nullcontext()
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """Runs float32 matmuls in float32, even if the user has turned on autocast or TF32."""
-    # From torch 2.9 on each backend has its own switch, and the older one cannot be read once those are in use.
-    backends = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
-    switches = [(backend, backend.fp32_precision) for backend in backends if hasattr(backend, "fp32_precision")]  # type: ignore[union-attr]
-    try:
-        before = torch.get_float32_matmul_precision()
-    except RuntimeError:
-        before = "highest"
-    torch.set_float32_matmul_precision("highest")
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-        for backend, precision in switches:
-            backend.fp32_precision = precision  # type: ignore[union-attr]
+    """Runs float32 matmuls, convolutions and RNNs in float32, even where autocast or TF32 is on."""
+    with without_autocast(device), ExitStack() as restore:
+        # From torch 2.9 on each backend has its own switch, and the older ones cannot be read once those are in use.
+        cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
+        of_cudnn = [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]
+        for backend in (torch.backends.cuda.matmul, getattr(mkldnn, "matmul", None), *of_cudnn):
+            if hasattr(backend, "fp32_precision"):
+                restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)  # type: ignore[union-attr]
+        with suppress(RuntimeError):
+            restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        torch.set_float32_matmul_precision("highest")
+        cudnn.allow_tf32 = False
+        for backend in of_cudnn:
+            if hasattr(backend, "fp32_precision"):
+                backend.fp32_precision = "ieee"
+        yield
 
 
 @contextmanager

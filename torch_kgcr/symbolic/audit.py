@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.distributed import shared_map
+from torch_kgcr.distributed import sendable, shared_map
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Queries, QueryBatch, QuerySet, TripleIndex
 from torch_kgcr.graph.query_set import joined_pairs, pairs_of
 from torch_kgcr.graph.sparse import columns_in, distinct_columns, find, repeats_in_row
-from torch_kgcr.memory import chunks
+from torch_kgcr.graph.syncs import tally, upload
+from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.query.shapes import most_links, type_order
 from torch_kgcr.symbolic.distinct import with_distinct_links
 from torch_kgcr.symbolic.easiest import Easiest, classify
@@ -27,7 +28,8 @@ from torch_kgcr.symbolic.subgraphs import Labels, hard_and_easy, labels_of, with
 if TYPE_CHECKING:
     import pandas as pd
 
-_QUERIES_PER_JOB = 4096
+_CPU_QUERIES = 4096
+_QUERY_BYTES = 2**14  # A first guess. A job whose frontier passes the budget is split.
 
 
 @dataclass(eq=False, repr=False)
@@ -220,29 +222,35 @@ def audit_on(index: TripleIndex, queries: Queries, progress: bool = False) -> Au
         piece: QueryBatch, tuples: Tensor, labels: Labels, easy: Tensor
     ) -> tuple[Tensor, list[Residual], Tensor]:
         pairs = torch.stack([labels.label, labels.links, piece.position[tuples[0]], *tuples[1:]])
-        return pairs.cpu(), labels.table, torch.stack([piece.position, easy.bincount(minlength=len(piece))]).cpu()
+        counts = torch.stack([piece.position, tally(easy, len(piece))])
+        return sendable(pairs), labels.table, sendable(counts)
 
     def solved(job: QueryBatch) -> list[tuple[Tensor, list[Residual], Tensor]]:
         return [found for _, found in in_pieces(job, solve)] if job.shape.is_tree else [join(job)]
 
-    jobs = [batch[rows] for batch in query_set.batches for rows in chunks(len(batch), _QUERIES_PER_JOB)]
+    per_job = fitting(_QUERY_BYTES, index.device, on_cpu=_CPU_QUERIES)
+    jobs = [batch[rows] for batch in query_set.batches for rows in chunks(len(batch), per_job)]
     done = shared_map(solved, jobs, "Auditing", progress)
     pieces = [piece for job in done for piece in job]
 
     residuals = sorted({residual for _, table, _ in pieces for residual in table})
-    easy_answers = torch.zeros(len(query_set), dtype=torch.long, device="cpu")
-    for pairs, table, (position, count) in pieces:
-        pairs[0] = pairs.new_tensor([residuals.index(residual) for residual in table])[pairs[0]]
+    easy_answers = index.keys.new_zeros(len(query_set))
+    parts = [easy_answers.new_empty(4, 0)]
+    for pairs, table, counts in pieces:
+        pairs, (position, count) = upload(pairs, index.device), upload(counts, index.device)
+        pairs[0] = upload([residuals.index(residual) for residual in table], index.device).long()[pairs[0]]
         easy_answers[position] = count
-    pairs = joined_pairs([easy_answers.new_empty(4, 0), *(pairs for pairs, _, _ in pieces)])
-    pairs = pairs[:, pairs[2].argsort(stable=True)].to(index.device)
+        parts.append(pairs)
+    pairs = joined_pairs(parts)
+    pairs = pairs[:, pairs[2].argsort(stable=True)]
     label, links, query, answer = pairs[:4]
-    return Audit(query_set, query, answer, label, links, residuals, easy_answers.to(index.device), pairs[4:])
+    return Audit(query_set, query, answer, label, links, residuals, easy_answers, pairs[4:])
 
 
 def _listed(keys: Tensor, hard: Easiest, easy: Tensor) -> Easiest:
     """The labels of the pairs that a query set lists, whether or not they turn out to be hard."""
     position, found = find(hard.keys, keys)
     label, links = len(hard.table) + find(easy, keys)[1].long(), torch.zeros_like(keys)
-    label[found], links[found] = hard.label[position[found]], hard.links[position[found]]
+    if len(hard.keys):
+        label, links = hard.label[position].where(found, label), hard.links[position] * found
     return Easiest(keys, label, links, [*hard.table, NO_ANSWER, TRIVIAL])

@@ -9,6 +9,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.edges import triple_keys, turned_forward
 from torch_kgcr.graph.sparse import expand, find, repeats_in_row, run_starts, span_of
+from torch_kgcr.graph.syncs import distinct, positions, prune
 from torch_kgcr.query import Negation, Projection, Query, walk
 from torch_kgcr.query.shapes import positive_hops
 from torch_kgcr.symbolic.easiest import Easiest, least
@@ -16,6 +17,7 @@ from torch_kgcr.symbolic.exact import SetAlgebra
 from torch_kgcr.symbolic.frontier import in_pieces
 
 MOST_GROUNDINGS = 2**24
+_NO_WAY = 2**31  # More links than any way has.
 
 
 def with_distinct_links(index: TripleIndex, batch: QueryBatch, hard: Easiest) -> Easiest:
@@ -23,30 +25,30 @@ def with_distinct_links(index: TripleIndex, batch: QueryBatch, hard: Easiest) ->
 
     The two differ only for a pair that needs several hops, of a query with one relation in two hops. Few pairs do.
     """
-    size, twice = index.num_nodes, repeats_in_row(batch.relations[:, positive_hops(batch.shape)]).any(1)
-    pairs = ((hard.links > 1) & twice[hard.keys // size]).nonzero()[:, 0]
+    size, query = index.num_nodes, hard.keys // index.num_nodes
+    columns = positive_hops(batch.shape)
+    if len(columns) < 2:
+        return hard
+    twice = repeats_in_row(torch.stack([batch.relations[:, column] for column in columns], dim=1)).any(1)
+    doubtful = (hard.links > 1) & twice[query]
+    bound = torch.zeros_like(batch.position).scatter_reduce_(0, query, hard.links * doubtful, "amax")
+    pairs, rows = positions(doubtful, bound > 0)
     if len(pairs) == 0:
         return hard
-    rows, row = (hard.keys[pairs] // size).unique_consecutive(return_inverse=True)
-    keys, links = row * size + hard.keys[pairs] % size, hard.links.clone()
+    keys = torch.searchsorted(rows, query[pairs]) * size + hard.keys[pairs] % size
+    fewest = hard.links[pairs]
 
     def solve(piece: QueryBatch) -> None:
-        start = int(piece.position[0]) * size
-        mine = (keys >= start) & (keys < start + len(piece) * size)
-        links[pairs[mine]] = _fewest(index, piece, keys[mine] - start, hard.links[pairs[mine]])
+        own_keys = keys - piece.position[0] * size  # Those of other pieces are out of range, and match nothing.
+        groundings = _Groundings(index, piece)
+        walk(piece.shape, groundings)
+        groundings.keep_towards(own_keys)
+        ways = walk(piece.shape, _WayAlgebra(groundings, bound[rows[piece.position]]))
+        position, found = find(own_keys, ways.keys)
+        fewest.scatter_reduce_(0, position, ways.size.where(found, _NO_WAY), "amin")
 
     list(in_pieces(batch[rows].renumbered(), solve))
-    return hard._replace(links=links)
-
-
-def _fewest(index: TripleIndex, batch: QueryBatch, keys: Tensor, at_most: Tensor) -> Tensor:
-    groundings = _Groundings(index, batch)
-    walk(batch.shape, groundings)
-    groundings.keep_towards(batch.shape, keys)
-    bound = torch.zeros_like(batch.position).scatter_reduce_(0, keys // index.num_nodes, at_most, "amax")
-    ways = walk(batch.shape, _WayAlgebra(groundings, bound))
-    position, found = find(keys, ways.keys)
-    return at_most.scatter_reduce(0, position[found], ways.size[found], "amin")
+    return hard._replace(links=hard.links.index_copy(0, pairs, fewest))
 
 
 class _Groundings(SetAlgebra):
@@ -60,20 +62,27 @@ class _Groundings(SetAlgebra):
     def project(self, source: Tensor, column: int) -> Tensor:
         pair, link, keys = self.hop(source, column)
         self.hops[column] = torch.stack([source[pair], link, keys])
-        return self.distinct(keys)[0]
+        return self.distinct(keys, column)[0]
 
     def subtract(self, kept: Tensor, negated: Tensor) -> Tensor:
         self.negated.append(negated)
         return super().subtract(kept, negated)
 
-    def keep_towards(self, node: Query, keys: Tensor) -> None:
-        """Forgets the links under ``node`` that lead to none of the sorted ``keys``."""
-        if isinstance(node, Projection):
-            hop = self.hops[int(node.relation)]
-            hop = self.hops[int(node.relation)] = hop[:, find(keys, hop[2])[1]]
-            keys = hop[0].unique_consecutive()
-        for child in node.children:
-            self.keep_towards(child, keys[:0] if isinstance(node, Negation) else keys)
+    def keep_towards(self, answers: Tensor) -> None:
+        """Forgets the links that lead to none of the sorted keys ``answers``."""
+        masks = {}
+
+        def mark(node: Query, keys: Tensor) -> None:
+            if isinstance(node, Projection):
+                hop = self.hops[column := int(node.relation)]
+                masks[column] = find(keys, hop[2])[1]
+                keys = hop[0].where(masks[column], -1)[prune(masks[column])].sort().values
+            for child in node.children:
+                mark(child, keys[:0] if isinstance(node, Negation) else keys)
+
+        mark(self.batch.shape, answers)
+        for column, kept in zip(masks, positions(*masks.values()), strict=True):
+            self.hops[column] = self.hops[column][:, kept]
 
 
 class _Ways(NamedTuple):
@@ -93,7 +102,7 @@ class _Ways(NamedTuple):
     def size(self) -> Tensor:
         return self.alone + (self.shared >= 0).sum(1)
 
-    def take(self, rows: Tensor) -> "_Ways":
+    def take(self, rows: Tensor | slice) -> "_Ways":
         return _Ways(*(column[rows] for column in self))
 
 
@@ -109,13 +118,14 @@ class _WayAlgebra:
         """For each link of each hop: a number if it is missing and another hop of its query has it too, or else -1."""
         index, hops = self.index, self.groundings.hops
         source, link, target = torch.cat(list(hops.values()), dim=1)
-        missing = index.held_out[link].nonzero()[:, 0]
-        rel, size = index.relation_of(link[missing]), index.num_nodes
-        triples = torch.stack([source[missing] % size, rel, target[missing] % size])
+        missing = index.held_out[link]
+        some = prune(missing)
+        rel, size = index.relation_of(link[some]), index.num_nodes
+        triples = torch.stack([source[some] % size, rel, target[some] % size])
         forward = triple_keys(turned_forward(triples, index.num_relations), size, index.num_relations)
-        named = forward.unique(return_inverse=True)[1] * len(self.bound) + source[missing] // size
-        _, number, uses = named.unique(return_inverse=True, return_counts=True)
-        numbers = torch.full_like(link, -1).index_copy_(0, missing, number.where(uses[number] > 1, -1))
+        _, number, uses = distinct(distinct(forward)[1] * len(self.bound) + source[some] // size)
+        numbers = torch.full_like(link, -1)
+        numbers[some] = number.where(missing[some] & (uses[number] > 1), -1)
         return dict(zip(hops, numbers.split([hop.shape[1] for hop in hops.values()]), strict=True))
 
     def _free(self, keys: Tensor) -> _Ways:
@@ -143,31 +153,34 @@ class _WayAlgebra:
         return self._pruned(_Ways(torch.cat([left.keys, right.keys]), torch.cat([left.alone, right.alone]), shared))
 
     def subtract(self, kept: _Ways, negated: _Ways) -> _Ways:
-        return kept.take(~find(next(self.negated), kept.keys)[1])
+        return kept.take(*positions(~find(next(self.negated), kept.keys)[1]))
 
     def _at(self, ways: _Ways, keys: Tensor) -> tuple[Tensor, _Ways]:
         """The ways to each of ``keys``, and the position in ``keys`` that each belongs to."""
         start, count = span_of(ways.keys, keys)
-        self.groundings.admit(int(count.sum()))
-        if count.sum() > MOST_GROUNDINGS:
+        self.groundings.admit(total := int(count.sum()))
+        if total > MOST_GROUNDINGS:
             raise InputError(
                 f"a {self.groundings.batch.type} query has over {MOST_GROUNDINGS:,} groundings that could use one "
                 "missing link twice, which is the limit; repeat its relations less often"
             )
-        row, way = expand(start, count)
+        row, way = expand(start, count, total)
         return row, ways.take(way)
 
     def _pruned(self, ways: _Ways) -> _Ways:
         """Each way once, less those that cannot beat the bound or another way to their pair."""
         shared = ways.shared.masked_fill(repeats_in_row(ways.shared), -1).sort(dim=1, descending=True).values
         ways = ways._replace(shared=shared)
-        ways = ways.take(ways.size < self.bound[ways.keys // self.index.num_nodes])
-        pairs, slot = ways.keys.unique(return_inverse=True)
+        hopeful = ways.size < self.bound[ways.keys // self.index.num_nodes]
+        some = prune(hopeful)
+        ways, hopeful = ways.take(some), hopeful[some]
+        pairs, slot, _ = distinct(ways.keys)
         best = least(ways.size, slot, len(pairs))[slot]
-        useful = (ways.alone < best) | (ways.size == best)  # Other hops can pay for shared links only.
-        ways, slot = ways.take(useful), slot[useful]
-        ways = ways._replace(shared=ways.shared[:, (ways.shared >= 0).any(0)])
-        for column in ways.shared.T:
-            slot = (slot * (column.max() + 2) + column + 1).unique(return_inverse=True)[1]
-        order = (slot * (self.bound.max() + 1) + ways.alone).argsort()
-        return ways.take(order[run_starts(slot[order])])
+        useful = hopeful & ((ways.alone < best) | (ways.size == best))  # Other hops can pay for shared links only.
+        some = prune(useful)
+        ways, slot, useful = ways.take(some), slot[some], useful[some]
+        ways = ways._replace(shared=ways.shared[:, prune((ways.shared >= 0).any(0))])
+        for column in ways.shared.T if len(slot) else ():
+            slot = distinct(slot * (column.max() + 2) + column + 1)[1]
+        order = (slot * _NO_WAY + ways.alone).argsort()
+        return ways.take(order[run_starts(slot[order]) & useful[order]])

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import find
+from torch_kgcr.graph.syncs import positions, tally, upload
 from torch_kgcr.query import walk
 from torch_kgcr.symbolic.exact import SetAlgebra, has_negation
 from torch_kgcr.symbolic.frontier import Frontiers
@@ -31,7 +32,10 @@ class Easiest(NamedTuple):
 
     def only(self, mask: Tensor) -> "Easiest":
         """The pairs where ``mask`` holds."""
-        rows = mask.nonzero()[:, 0]
+        return self.take(mask.nonzero()[:, 0])
+
+    def take(self, rows: Tensor) -> "Easiest":
+        """The pairs at some positions."""
         return Easiest(self.keys.take(rows), self.label.take(rows), self.links.take(rows), self.table)
 
 
@@ -53,7 +57,7 @@ class HardnessAlgebra(Frontiers):
         outcomes = [residual for left in source.table for residual in (left, left.after_missing_link())]
         label, table = _relabel((2 * source.label).index_select(0, pair).add_(missing), outcomes)
         links = source.links.index_select(0, pair).add_(missing)
-        keys, slot = self.distinct(keys)
+        keys, slot = self.distinct(keys, column)
         if slot is not None:
             label, links = least(label, slot, len(keys)), least(links, slot, len(keys))
         return Easiest(keys, label, links, table)
@@ -61,7 +65,8 @@ class HardnessAlgebra(Frontiers):
     def intersect(self, left: Easiest, right: Easiest) -> Easiest:
         left, right = sorted((left, right), key=lambda side: len(side.keys))
         position, found = find(right.keys, left.keys)
-        left, position = left.only(found), position[found]
+        (both,) = positions(found)
+        left, position = left.take(both), position[both]
         label, table = _combine(left.label, left.table, right.label[position], right.table, Residual.intersect)
         return Easiest(left.keys, label, left.links + right.links[position], table)
 
@@ -82,7 +87,8 @@ def classify(index: TripleIndex, batch: QueryBatch) -> tuple[Easiest, Tensor]:
     """The hard answers of a batch with their labels, and the frontier of its easy answers."""
     full = walk(batch.shape, HardnessAlgebra(index, batch))
     if not has_negation(batch):
-        return full.only(full.links > 0), full.keys[full.links == 0]
+        costly, free = positions(full.links > 0, full.links == 0)
+        return full.take(costly), full.keys[free]
     easy = walk(batch.shape, SetAlgebra(index, batch, observed_only=True))
     hard = full.only(~find(easy, full.keys)[1])
     return hard._replace(table=[NEGATION if residual == TRIVIAL else residual for residual in hard.table]), easy
@@ -97,7 +103,7 @@ def _relabel(choice: Tensor, outcomes: list[Residual]) -> tuple[Tensor, list[Res
     """Positions in ``outcomes`` as labels of a sorted table."""
     table = sorted(set(outcomes))
     label = {residual: i for i, residual in enumerate(table)}
-    return choice.new_tensor([label[residual] for residual in outcomes]).index_select(0, choice), table
+    return upload([label[residual] for residual in outcomes], choice.device).long().index_select(0, choice), table
 
 
 def _combine(
@@ -109,5 +115,6 @@ def _combine(
 ) -> tuple[Tensor, list[Residual]]:
     """Joins two labels a pair. Only combinations that occur are named: a large tree has too many that could."""
     width = len(right_table)
-    present, choice = (left * width + right).unique(return_inverse=True)
-    return _relabel(choice, [join(left_table[i // width], right_table[i % width]) for i in present.tolist()])
+    occurs = tally(both := left * width + right, len(left_table) * width) > 0
+    outcomes = [join(left_table[i // width], right_table[i % width]) for i in occurs.cpu().nonzero()[:, 0].tolist()]
+    return _relabel((occurs.cumsum(0) - 1).index_select(0, both), outcomes)

@@ -33,7 +33,7 @@ class SetAlgebra(Frontiers):
 
     def project(self, source: Tensor, column: int) -> Tensor:
         _, link, keys = self.hop(source, column)
-        return self.distinct(keys[~self.index.held_out[link]] if self.observed_only else keys)[0]
+        return self.distinct(keys[~self.index.held_out[link]] if self.observed_only else keys, column)[0]
 
     def intersect(self, left: Tensor, right: Tensor) -> Tensor:
         left, right = sorted((left, right), key=len)

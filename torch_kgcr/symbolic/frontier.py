@@ -8,7 +8,9 @@ from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import expand
+from torch_kgcr.graph.syncs import sizes_are_free
 from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.query import Entity, Projection
 
 T = TypeVar("T")
 
@@ -26,9 +28,9 @@ class Frontiers:
     def __init__(self, index: TripleIndex, batch: QueryBatch) -> None:
         self.index, self.batch = index, batch
         self.rel_type = batch.rel_type(index.num_relations)
-        self.limit = fitting(_BYTES_PER_PAIR)
-        if index.device.type == "cpu":
-            self.limit = min(self.limit, _CPU_PAIRS)
+        self.limit = fitting(_BYTES_PER_PAIR, index.device, on_cpu=_CPU_PAIRS)
+        hops = (node for node in batch.shape.nodes() if isinstance(node, Projection))
+        self.first_hops = {int(hop.relation) for hop in hops if isinstance(hop.source, Entity)}
 
     def admit(self, size: int) -> None:
         """Has the batch split if a frontier of this size would pass the budget."""
@@ -51,13 +53,16 @@ class Frontiers:
         query = keys // self.index.num_nodes
         base = query * self.index.num_nodes
         start, count = self.index.span(keys - base, self.rel_type[:, column].take(query))
-        self.admit(int(count.sum()))
-        source, link = expand(start, count)
+        self.admit(total := int(count.sum()))
+        source, link = expand(start, count, total)
         return source, link, base.index_select(0, source).add_(self.index.tails.index_select(0, link))
 
-    def distinct(self, keys: Tensor) -> tuple[Tensor, Tensor | None]:
-        """``keys`` as a frontier, and where each went. That is ``None`` if they were a frontier already."""
-        if bool((keys[1:] > keys[:-1]).all()):
+    def distinct(self, keys: Tensor, hop: int | None = None) -> tuple[Tensor, Tensor | None]:
+        """``keys`` as a frontier, and where each went. That is ``None`` if they were a frontier already.
+
+        Those that the column ``hop`` reaches from an anchor always are.
+        """
+        if hop in self.first_hops or (sizes_are_free(keys) and (keys[1:] > keys[:-1]).all()):
             return keys, None
         narrow = len(self.batch) * self.index.num_nodes < 2**31  # Halves the passes of the radix sort.
         keys, order = (keys.int() if narrow else keys).sort()

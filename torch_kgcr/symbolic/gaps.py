@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import expand_in_pieces
+from torch_kgcr.graph.syncs import positions
 from torch_kgcr.query import walk
 
 NEVER = 2**10  # The gap of an entity that no added link would make an answer. A query has fewer hops.
@@ -34,7 +35,7 @@ class _GapAlgebra:
         query, entity = (source == nearest).nonzero().T
         result = (nearest + 1).expand_as(source).contiguous()
         for pair, link in expand_in_pieces(*index.span(entity, self.rel_type[query, column])):
-            observed = ~index.held_out[link]
+            (observed,) = positions(~index.held_out[link])
             row = query[pair[observed]]
             result[row, index.tails[link[observed]]] = nearest[row, 0]
         return result

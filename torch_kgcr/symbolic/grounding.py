@@ -1,5 +1,6 @@
 """Candidate queries, drawn by walking backwards from an answer."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations
@@ -10,6 +11,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph import QueryBatch, TripleIndex
 from torch_kgcr.graph.sparse import offsets, random_below
+from torch_kgcr.graph.syncs import tally, upload
 from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, QueryGraph, split_shape
 from torch_kgcr.query.shapes import last_hops
 from torch_kgcr.symbolic.closing import Pool, draw_graphs
@@ -22,15 +24,24 @@ class Grounder:
     """Grounds shapes in a graph.
 
     Attributes:
-        full: The index of the observed and the missing links.
+        full: The index of the observed and the missing links, as the walks read it.
+        audited: The same index on the graph's device, where queries are answered.
     """
 
     def __init__(self, observed: Data, missing: Data) -> None:
-        self.full = TripleIndex(observed, missing)
+        self.full = self.audited = TripleIndex(observed, missing)
         self.observed, self.missing = TripleIndex(observed), TripleIndex(missing)
         self.linked, self.incomplete = (
             index.split_key(index.keys)[0].unique_consecutive() for index in (self.full, self.missing)
         )
+
+    def walk_on_host(self) -> None:
+        """Moves the walks to the CPU. A step's draws depend on the last step's result, so a GPU would wait for each."""
+        if self.full.device.type != "cpu":
+            self.full, self.observed, self.missing = (
+                deepcopy(index).cpu() for index in (self.full, self.observed, self.missing)
+            )
+            self.linked, self.incomplete = self.linked.cpu(), self.incomplete.cpu()
 
     def draw(
         self, shape: Query, patterns: list[frozenset[int]] | None, size: int, generator: torch.Generator
@@ -72,7 +83,7 @@ class Grounder:
 
 
 def _pick(values: Tensor, size: int, generator: torch.Generator) -> Tensor:
-    return values[torch.randint(len(values), (size,), generator=generator, device="cpu").to(values.device)]
+    return values[upload(torch.randint(len(values), (size,), generator=generator, device="cpu"), values.device)]
 
 
 def _count(shape: Query, kind: type[Query]) -> int:
@@ -126,7 +137,8 @@ class _Walks:
 
     def _rival(self, positive: Query, target: Tensor) -> Tensor:
         """Another answer of the positive branches, for a negated branch to remove."""
-        query, entity = batch_answers(self.grounder.full, self.batch(positive))
+        index = self.grounder.audited
+        query, entity = batch_answers(index, self.batch(positive).to(index.device)).to(target.device)
         entity, query = (column[entity != target[self.alive][query]] for column in (entity, query))
         count = torch.bincount(query, minlength=len(self.alive))
         chosen = (offsets(count)[:-1] + random_below(count, self.generator))[count > 0]
@@ -135,14 +147,14 @@ class _Walks:
 
 
 def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:
-    """Whether each query would have other answers without any one of its negated branches."""
+    """Whether each query would have other answers without any one of its negated branches, on the batch's device."""
 
     def count(shape: Query) -> Tensor:
         if isinstance(shape, QueryGraph):  # Without a negation there may be far more answers, and one more is enough.
             return (
                 Join(index, replace(batch, shape=shape), lenient=True).answers(most)[0].bincount(minlength=len(batch))
             )
-        return torch.bincount(batch_answers(index, replace(batch.renumbered(), shape=shape))[0], minlength=len(batch))
+        return tally(batch_answers(index, replace(batch.renumbered(), shape=shape))[0], len(batch))
 
     def without(node: Query, negation: Query) -> Query:
         match node:
@@ -160,5 +172,7 @@ def negations_remove_answers(index: TripleIndex, batch: QueryBatch) -> Tensor:
         others += [QueryGraph.of(shape.select, (*shape.cases[:i], own, *shape.cases[i + 1 :])) for own in fewer]  # type: ignore[attr-defined]
     if not others or len(batch) == 0:
         return torch.ones_like(batch.position, dtype=torch.bool)
-    most = int((own := count(shape)).max()) + 1
-    return (torch.stack(list(map(count, others))) != own).all(0)
+    device, batch = batch.position.device, batch.to(index.device)
+    own = count(shape)
+    most = int(own.max()) + 1 if isinstance(shape, QueryGraph) else None
+    return (torch.stack(list(map(count, others))) != own).all(0).to(device)

@@ -81,7 +81,7 @@ class Join:
         self.rel_type, self.observed_only, self.lenient = batch.rel_type(index.num_relations), observed_only, lenient
         self.steps = torch.zeros_like(batch.position)
         self.refused, self.stopped = (torch.zeros_like(batch.position, dtype=torch.bool) for _ in range(2))
-        self.size = fitting(512 * max(1, *(len(case.variables) for case in self.shape.cases)))
+        self.size = fitting(512 * max(1, *(len(case.variables) for case in self.shape.cases)), index.device)
         self.size = min(self.size, _CPU_ROWS) if index.device.type == "cpu" else self.size
         self.marks = self.stops_early = False
         self.allowed: dict[Variable, Tensor] = {}

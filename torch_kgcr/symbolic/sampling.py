@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import accumulate, groupby, islice, pairwise
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torch_kgcr.graph import KnowledgeGraph, QueryBatch, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.graph.query_set import joined_pairs, pairs_of
 from torch_kgcr.graph.sparse import distinct_columns, first_occurrences
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks
 from torch_kgcr.query import QUERY_TYPES, Query, parse_shape, shape_name
 from torch_kgcr.query.shapes import type_names
@@ -31,6 +32,7 @@ from torch_kgcr.symbolic.residual import Residual, patterns
 from torch_kgcr.symbolic.subgraphs import hard_and_easy, labels_of
 
 SAMPLINGS = ("balanced", "classic", "plus-h")
+_ROUNDS_AHEAD = 3
 _PATIENCE = 4  # The search ends when this many rounds together add under 1% of the target.
 
 
@@ -108,6 +110,7 @@ def sample_queries(
     if sampling == "plus-h" and split != "train":
         queries = QuerySet.cat(shared_map(whole_type, by_type, "Sampling", progress))
     else:
+        grounder.walk_on_host()
         drawn = iter(shared_map(lambda p: _Search(grounder, p, generator(p.name)).run(), plans, "Sampling", progress))
         queries = QuerySet.cat([_merge([next(drawn) for _ in strata]) for strata in by_type])
     queries.split = split
@@ -160,17 +163,20 @@ def _balanced_plans(shapes: list[Query], pairs: int, weights: Mapping[str, float
 
 
 class _Search:
-    """Draws candidates in rounds and keeps what the audit confirms, until the plan is met or the yield dries up."""
+    """Draws candidates in rounds and keeps what the audit confirms, until the plan is met or the yield dries up.
+
+    The audit is nearly all of the work, and runs on the graph's device. Its findings are chosen from on the CPU.
+    """
 
     def __init__(self, grounder: Grounder, plan: _Plan, generator: torch.Generator) -> None:
-        self.grounder, self.plan, self.index, self.generator = grounder, plan, grounder.full, generator
+        self.grounder, self.plan, self.index, self.generator = grounder, plan, grounder.audited, generator
 
     def run(self) -> QuerySet:
         plan, index = self.plan, self.index
-        quota = Quota(plan.target, index.num_nodes, index.num_relations, index.device)
+        quota = Quota(plan.target, index.num_nodes, index.num_relations, self.grounder.full.device)
         found, totals = [], [0]
-        for candidates in self._rounds():
-            found.append(part := self._confirm(candidates))
+        for part in self._confirmed_rounds():
+            found.append(part)
             if plan.stratum is None:
                 totals.append(totals[-1] + (len(part) if plan.counts_queries else len(_hard(part)[0])))
             else:
@@ -191,13 +197,30 @@ class _Search:
             quota.relax()
             taken, totals[-1] = quota.taken, quota.total
         pool.hard = _hard(pool)[:, at_random(query, taken, self.generator)]
-        result = pool[taken.nonzero()[:, 0]].to("cpu")
+        result = pool[taken.nonzero()[:, 0]]
         result.shortfall = {plan.name: plan.target - totals[-1]} if totals[-1] < plan.target else {}
         return result
 
+    def _confirmed_rounds(self) -> Iterator[QuerySet]:
+        """The candidates of each round that keep the rules, with their answers in the stratum.
+
+        A GPU audits several rounds at once. The generator is put back for each, as if no later one had been drawn.
+        """
+        rounds, ahead = self._rounds(), 1 if self.index.device.type == "cpu" else _ROUNDS_AHEAD
+        while True:
+            batches, states = zip(
+                *((batch, self.generator.get_state()) for batch in islice(rounds, ahead)), strict=True
+            )
+            candidates = QueryBatch.cat(batches).renumbered()
+            rows, pairs = self._confirm(candidates)
+            for state, (start, end) in zip(states, pairwise(accumulate(map(len, batches), initial=0)), strict=True):
+                self.generator.set_state(state)
+                own = rows[(rows >= start) & (rows < end)]
+                yield QuerySet([candidates[own].renumbered()], pairs_of(pairs, own))
+
     def _rounds(self) -> Iterator[QueryBatch]:
         """Batches of queries not seen before. They grow, so that an easy stratum is cheap and a rare one is found."""
-        plan, seen = self.plan, self.index.keys[:0]
+        plan, seen = self.plan, self.grounder.full.keys[:0]
         hops = None if plan.stratum is None else patterns(plan.shape)[plan.stratum]
         most = max(4096, plan.target)
         size = walks = max(256, plan.target // 4)
@@ -210,28 +233,28 @@ class _Search:
             size = min(most, 2 * size)
             walks = min(size * walks // max(1, len(fresh)) + 1, 16 * most)
 
-    def _confirm(self, batch: QueryBatch) -> QuerySet:
-        """The candidates that keep the rules, with their answers in the stratum."""
+    def _confirm(self, batch: QueryBatch) -> tuple[Tensor, Tensor]:
+        """The positions of the candidates that keep the rules, and the pairs of all candidates in the stratum."""
         plan, size = self.plan, self.index.num_nodes
 
         def solve(piece: QueryBatch) -> Tensor:
             hard, easy = classify(self.index, piece)
-            hard_count, easy_count = (torch.bincount(keys // size, minlength=len(piece)) for keys in (hard.keys, easy))
+            hard_count, easy_count = (tally(keys // size, len(piece)) for keys in (hard.keys, easy))
             keep = ((hard_count <= plan.max_hard) & (hard_count + easy_count <= plan.max_answers))[hard.keys // size]
             if plan.stratum is not None:
                 label = hard.table.index(plan.stratum) if plan.stratum in hard.table else -1
-                hard = with_distinct_links(self.index, piece, hard.only(keep & (hard.label == label)))
-                keep = hard.links == plan.stratum.implied
+                keep &= hard.label == label
+                hard = with_distinct_links(self.index, piece, hard._replace(links=hard.links * keep))
+                keep &= hard.links == plan.stratum.implied
             return to_pairs(piece, hard.keys[keep], size)
 
-        batch = batch.renumbered()
+        audited = batch.to(self.index.device)
         if batch.shape.is_tree:
-            pairs = torch.cat([pairs for _, pairs in in_pieces(batch, solve)], dim=1)
+            pairs = torch.cat([pairs for _, pairs in in_pieces(audited, solve)], dim=1).cpu()
         else:
-            pairs = joined_pairs([self._tuples(batch[rows]) for rows in chunks(max(1, len(batch)), 1024)])
+            pairs = joined_pairs([self._tuples(audited[rows]) for rows in chunks(max(1, len(batch)), 1024)]).cpu()
         rows = pairs[0].unique_consecutive()
-        rows = rows[negations_remove_answers(self.index, batch[rows])]
-        return QuerySet([batch[rows].renumbered()], pairs_of(pairs, rows))
+        return rows[negations_remove_answers(self.index, batch[rows])], pairs
 
     def _tuples(self, batch: QueryBatch) -> Tensor:
         """The same for query graphs, as positions and answers."""

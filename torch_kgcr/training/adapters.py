@@ -87,7 +87,8 @@ class AdapterTask(Task):
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         solver, weights = self.solver, self.weights
         with _frozen(solver, self.adapter), solver.caching():
-            for rows in batch.split(fitting(4 * solver.num_nodes * len(self.adapter) * (TRAINING_BEAM + 16))):
+            query_bytes = 4 * solver.num_nodes * len(self.adapter) * (TRAINING_BEAM + 16)
+            for rows in batch.split(fitting(query_bytes, solver.observed.device)):
                 pair, targets, true = self.ranker.pairs(self.learning[rows])
                 scores = solver(QuerySet([self.learning[rows].renumbered()]))
                 matched, gap = weights[pair, 1] > 0, gaps(self.ranker.index, self.learning[rows])

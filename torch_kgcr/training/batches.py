@@ -5,6 +5,7 @@ from torch import Tensor
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand
+from torch_kgcr.graph.syncs import upload
 
 
 class Batches:
@@ -28,8 +29,8 @@ class Batches:
 
     def shuffle(self) -> tuple[Tensor, ...]:
         """One epoch: the positions of each batch's facts in the index. Batches differ in size by one at most."""
-        order = torch.randperm(len(self.starts), device="cpu").to(self.index.device)
-        return expand(self.starts[order], self.lengths[order])[1].tensor_split(len(self))
+        order = upload(torch.randperm(len(self.starts), device="cpu"), self.index.device)
+        return expand(self.starts[order], self.lengths[order], len(self.keys))[1].tensor_split(len(self))
 
     def facts(self, links: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The heads, relations and tails at these positions."""

@@ -30,4 +30,5 @@ class _CrossEntropy(torch.autograd.Function):
         shares, row, column, weight = ctx.saved_tensors
         weight = (grad * weight).to(shares.dtype)
         gradient = shares * weight.new_zeros(len(shares)).index_add_(0, row, weight)[:, None]
-        return gradient.index_put_((row, column), -weight, accumulate=True), None, None, None
+        gradient.view(-1).index_add_(0, row * shares.shape[1] + column, weight, alpha=-1)
+        return gradient, None, None, None

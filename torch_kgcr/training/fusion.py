@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -30,6 +31,7 @@ from torch_kgcr.nn.record import record_of
 from torch_kgcr.training.aside import cut_at_random, set_aside
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.odds import fit_odds
+from torch_kgcr.training.optimizer import replayable_options
 from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
 from torch_kgcr.training.rules.mining import count_constants, mine_rules
 from torch_kgcr.training.rules.weights import learn_weights
@@ -183,8 +185,9 @@ def _reranker(
     used = features.new_tensor([joined or "join" not in name for name in FEATURES])
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(used / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=EPOCHS, patience=3, optimizer="adamw", lr=3e-3, average=0.3)
-    trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed)
+    schedule = Schedule(epochs=EPOCHS, patience=3, lr=3e-3, average=0.3)
+    optimizer = partial(torch.optim.AdamW, lr=schedule.lr, **replayable_options(train.rel.device))
+    trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed, optimizer)
     trainer.run(progress=progress)
     trainer.best()
     return network

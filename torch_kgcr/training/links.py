@@ -1,6 +1,6 @@
 """The task of link prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -12,8 +12,10 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks, links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import pair_keys, triple_keys, turned_forward
+from torch_kgcr.graph.syncs import distinct, tally
 from torch_kgcr.memory import chunks, fitting
-from torch_kgcr.nn import DURA, N3, CompilE, KGEModel, Scorer, as_scorer
+from torch_kgcr.nn import CP, DURA, N3, CompilE, ComplEx, DistMult, KGEModel, RotatE, Scorer, TransE, as_scorer
+from torch_kgcr.nn.modes import without_autocast
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.regularizers.n3 import cubed_norms
 from torch_kgcr.nn.vectors import as_real
@@ -27,6 +29,7 @@ _IDENTITY = (
     "architecture hidden_channels epochs patience batch_size tails_per_row negatives lr init_scale dropout average n3 "
     "dura compile modes neighbors skip_from max_facts warmup relation_weight frequency_weight alternatives"
 )
+_PLAIN_EMBEDDINGS = (ComplEx, CP, DistMult, RotatE, TransE)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -61,10 +64,10 @@ class LinkTask(Task):
         self.scorer = None if self.rebinds else as_scorer(model)
 
         loss, own = recipe.loss, recipe.composition
-        self.composition = CompilE(  # Our own embeddings start tiny, which it cannot see after a warm-up.
-            kg.train, own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts, ease_in=not self.sparse
-        )
-        frequency = torch.bincount(self.index.tails, minlength=kg.num_nodes)
+        if own.compile:  # Our own embeddings start tiny, which it cannot see after a warm-up.
+            settings = own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts
+            self.composition = CompilE(kg.train, *settings, ease_in=not self.sparse)
+        frequency = tally(self.index.tails, kg.num_nodes)
         self.tail_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())
         # On a small graph the casts cost more than the matmul gains, and distances would cancel to noise.
         factorizes = isinstance(model, KGEModel) and model.view == "factorization"
@@ -74,6 +77,10 @@ class LinkTask(Task):
     def batches(self, epoch: int) -> Sequence[Tensor]:
         self.composes = self.recipe.composition.compile > 0 and epoch >= self.recipe.composition.warmup
         return self.facts.shuffle()[: self.recipe.batches.max_steps]
+
+    def replayable(self) -> Hashable | None:
+        # A user's model may have hooks or state of its own in Python, which a replay would skip.
+        return self.composes if type(self.module) in _PLAIN_EMBEDDINGS and not self.given else None
 
     @contextmanager
     def step(self, batch: Tensor) -> Iterator[None]:
@@ -91,29 +98,31 @@ class LinkTask(Task):
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         scorer, (head, rel, tail) = self.scorer, self.facts.facts(batch)
         assert scorer is not None
-        keys, row = self.index.key(head, rel).unique(return_inverse=True)
+        keys, row, _ = distinct(self.index.key(head, rel))
         weight = self.tail_weight[tail]
         weight = weight / weight.sum()
         candidates, column, log_weight = self._candidates(head, tail)
-        if self.use_bfloat16:  # A CPU compiles and keeps a kernel for each shape, of a megabyte or so. Few must recur.
+        if self.use_bfloat16:  # A CPU compiles and keeps a kernel for each shape, and a GPU wants aligned ones.
             keys = F.pad(keys, (0, -len(keys) % 32))
             if candidates is not None and log_weight is not None:
                 extra = (0, -len(candidates) % 128)
                 candidates, log_weight = F.pad(candidates, extra), F.pad(log_weight, extra, value=-torch.inf)
         height = self.rows_at_once(len(keys), scorer.num_nodes if candidates is None else len(candidates))
         for part in (parts := chunks(len(keys), height)):
-            mine = slice(None) if len(parts) == 1 else (row >= part.start) & (row < part.stop)
+            own_weight = weight if len(parts) == 1 else weight * ((row >= part.start) & (row < part.stop))
             rows = self.index.split_key(keys[part])
-            with torch.autocast(head.device.type, torch.bfloat16, self.use_bfloat16):
+            with (
+                torch.autocast(head.device.type, torch.bfloat16) if self.use_bfloat16 else without_autocast(head.device)
+            ):
                 scores = scorer.score_tails(*rows) if candidates is None else scorer.score_tails(*rows, candidates)  # type: ignore[call-arg]
             scores = scores if log_weight is None else scores + log_weight
-            loss = cross_entropy(scores, row[mine] - part.start, column[mine], weight[mine])
+            loss = cross_entropy(scores, (row - part.start).clamp(0, len(scores) - 1), column, own_weight)
             yield loss + self._penalty(scorer, head, rel, tail) if part is parts[-1] else loss
 
     def rows_at_once(self, rows: int, columns: int) -> int:
         """How many of a step's rows are scored and differentiated together."""
         # The pieces of a user's bound model would share its encoder's graph, which the first backward pass frees.
-        return getattr(self.scorer, "rows_at_once", rows if self.rebinds else fitting(16 * columns))
+        return getattr(self.scorer, "rows_at_once", rows if self.rebinds else fitting(16 * columns, self.index.device))
 
     def _candidates(self, head: Tensor, tail: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         """The entities to score, each tail's column, and the log of how many entities each column stands for.
@@ -123,16 +132,17 @@ class LinkTask(Task):
         if not (self.sparse and self.recipe.batches.negatives):
             return None, tail, None
         drawn = torch.randint(self.index.num_nodes, (self.recipe.batches.negatives,), device=head.device)
-        candidates, column = torch.cat([tail, head, drawn]).unique(return_inverse=True)
+        candidates, column, count = distinct(torch.cat([tail, head, drawn]))
         own = torch.zeros_like(candidates, dtype=torch.bool).index_fill_(0, column[: 2 * len(tail)], True)
-        stands_for = (self.index.num_nodes - own.sum()) / (~own).sum().clamp(min=1)
-        return candidates, column[: len(tail)], stands_for.clamp(min=1).log() * ~own
+        stands_for = (self.index.num_nodes - own.sum()) / (~own & (count > 0)).sum().clamp(min=1)
+        log_weight = (stands_for.clamp(min=1).log() * ~own).masked_fill(count == 0, -torch.inf)
+        return candidates, column[: len(tail)], log_weight
 
     def _penalty(self, scorer: Scorer, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor | float:
         loss, facts = self.recipe.loss, (head, rel, tail)
         terms = [DURA(loss.dura)(scorer, *facts)] if loss.dura else []
         if loss.n3 and self.sparse:  # Our factors are lookups, so each distinct one is needed once.
-            ids, counts = zip(*(part.unique(return_counts=True) for part in facts), strict=True)
+            ids, _, counts = zip(*map(distinct, facts), strict=True)
             cubes = sum((cubed_norms(f) * count).sum() for f, count in zip(scorer.factors(*ids), counts, strict=True))
             terms.append(loss.n3 / len(head) * cubes)
         elif loss.n3:

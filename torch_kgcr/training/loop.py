@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -22,7 +22,8 @@ from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.progress import track
 from torch_kgcr.storage import digest, group, prefixed, read_tensors, write_tensors
 from torch_kgcr.training.checkpoint import group_options, load_by_name, pack, setup_digest, state_by_name, unpack
-from torch_kgcr.training.optimizer import OptimizerFactory, RowAdagrad, make_optimizer, row_gradients
+from torch_kgcr.training.optimizer import OptimizerFactory, RowAdagrad, make_optimizer
+from torch_kgcr.training.replay import Replay
 
 SNAPSHOTS_PER_EPOCH = 4
 
@@ -56,6 +57,14 @@ class Task(ABC):
     def step(self, batch: Tensor) -> AbstractContextManager[object]:
         """Returns a context for the step of a whole ``batch``, of which :meth:`losses` gets this process's share."""
         return nullcontext()
+
+    def replayable(self) -> Hashable | None:
+        """Returns ``None``, unless a GPU may record this epoch's steps once and replay them as a CUDA graph.
+
+        Then it is a key. Steps with the same key and batch size must launch the same kernels, make no host sync, and
+        change nothing in Python. The optimiser must be ``capturable`` too.
+        """
+        return None
 
     def identity(self, seed: int) -> str:
         """Returns what tells a run with this ``seed`` from any other, so that only the same resumes a checkpoint."""
@@ -110,6 +119,8 @@ class Trainer:
         self._identity = task.identity(seed)
         self._by_name = optimizer is None and scheduler is None  # Then a recipe says all, as it did in format 1.
         self._setup = setup_digest(replace(schedule, epochs=1), self.optimizer, self.scheduler, self.module)
+        self._device = device_of(self.module, torch.device("cpu"))
+        self._replay: Replay | None = None
 
     @property
     def best_score(self) -> float:
@@ -120,6 +131,7 @@ class Trainer:
         """Ends the training. Returns the task's module in evaluation mode, with the weights of the best epoch."""
         self.module.load_state_dict(self._best)
         self.module.zero_grad()
+        self._replay = None
         return self.module.eval()
 
     def run(self, epochs: int | None = None, checkpoint: str | Path | None = None, progress: bool = False) -> None:
@@ -137,8 +149,9 @@ class Trainer:
             scores = [row["val_mrr"] for row in self.history if not math.isnan(row["val_mrr"])]
             if scores and epoch - 1 - scores.index(max(scores)) >= (self.schedule.patience or math.inf):
                 break
-            with seeded(self.seed, device_of(self.module, torch.device("cpu"))):
-                loss, score = self.epoch(epoch), self.task.validate(self._average)
+            with seeded(self.seed, self._device):
+                loss = self.epoch(epoch)
+                score = distributed.agreed(self.task.validate(self._average))  # All must stop in the same epoch.
             if isinstance(self.scheduler, ReduceLROnPlateau):
                 self.scheduler.step(score if self.scheduler.mode == "max" else -score)
             if not score <= self.best_score or not self.history:
@@ -149,14 +162,14 @@ class Trainer:
 
     def epoch(self, epoch: int) -> float:
         """Makes one pass, as the ``epoch`` of that number from 0. Returns the mean loss of its steps."""
-        torch.manual_seed(hash((self.seed, epoch)))
+        _seed(hash((self.seed, epoch)), self._device)
         batches = self.task.batches(epoch)
-        torch.manual_seed(hash((self.seed, epoch, distributed.rank())))
+        _seed(hash((self.seed, epoch, distributed.rank())), self._device)
         snapshots = {len(batches) * (i + 1) // SNAPSHOTS_PER_EPOCH for i in range(SNAPSHOTS_PER_EPOCH)} - {0}
-        taken, total = epoch * len(snapshots), torch.zeros((), device=batches[0].device)
+        taken, total = epoch * len(snapshots), torch.zeros((), device=self._device)
         self.module.train()
         for step, batch in enumerate(batches, start=1):
-            total += self.optimizer.step(partial(self._gradients, batch))  # type: ignore[arg-type]
+            total += self._step(batch)
             if not isinstance(self.scheduler, ReduceLROnPlateau | None):
                 self.scheduler.step()
             if self.schedule.average and step in snapshots:
@@ -167,17 +180,30 @@ class Trainer:
                 value for module in dict.fromkeys([self.module, self._average]) for value in _float_buffers(module)
             ):
                 distributed.add_up(buffer).div_(distributed.world_size())
-        if not total.isfinite():
-            raise InputError(f"training diverged in epoch {epoch + 1}: the loss is {float(total)}; lower the rate, lr")
-        return float(total) / len(batches)
+        if not math.isfinite(loss := float(total) / len(batches)):
+            raise InputError(f"training diverged in epoch {epoch + 1}: the loss is {loss}; lower the rate, lr")
+        return loss
+
+    def _step(self, batch: Tensor) -> Tensor:
+        """Updates the parameters by one batch, and returns its loss."""
+
+        def step(batch: Tensor) -> Tensor:
+            return self.optimizer.step(partial(self._gradients, batch))  # type: ignore[arg-type, return-value]
+
+        capturable = getattr(self.optimizer, "capturable", self.optimizer.defaults.get("capturable"))
+        alone = batch.is_cuda and self.scheduler is None and distributed.world_size() == 1
+        if not (capturable and alone) or (kind := self.task.replayable()) is None:
+            return step(batch)
+        self._replay = self._replay or Replay(batch.device)
+        return self._replay(step, batch, kind)
 
     def _gradients(self, batch: Tensor) -> Tensor:
         """Leaves the gradient of a batch's mean loss in the parameters, and returns that loss."""
         self.module.zero_grad()
         mine = batch.tensor_split(distributed.world_size())[distributed.rank()]
-        total, share = torch.zeros((), device=batch.device), len(mine) / len(batch)
+        total, share = torch.zeros((), device=self._device), len(mine) / len(batch)
         by_row = isinstance(self.optimizer, RowAdagrad)
-        with self.task.step(batch), row_gradients(self.module) if by_row else nullcontext():
+        with self.task.step(batch), self.optimizer.watching(self.module) if by_row else nullcontext():  # type: ignore[attr-defined]
             for loss in self.task.losses(mine) if len(mine) else ():
                 (loss * share).backward()
                 total += loss.detach() * share
@@ -212,6 +238,7 @@ class Trainer:
         if (about["run"], setup) != (self._identity, self._setup) or len(about["history"]) > epochs:
             return
         self.history, state = about["history"], unpack(about, tensors)
+        self._replay = None  # The optimiser's state will be in other tensors.
         self._best |= group(tensors, "best")
         for name, module in (("model", self.module), ("average", self._average)):
             module.load_state_dict(module.state_dict() | group(tensors, name))
@@ -229,7 +256,27 @@ def _float_buffers(module: Module) -> list[Tensor]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch for the length of a block, and then puts its random state back."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+    """Seeds the CPU and a device for the length of a block, and then puts their random states back."""
+    states = [(generator, generator.get_state()) for generator in _generators(device)]
+    _seed(seed, device)
+    try:
         yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    """``torch.manual_seed``, which would reseed every other GPU too."""
+    for generator in _generators(device):
+        generator.manual_seed(seed)
+    if device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def _generators(device: torch.device) -> list[torch.Generator]:
+    if device.type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    number = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[number]]

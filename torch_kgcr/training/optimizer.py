@@ -13,9 +13,11 @@ from torch.optim.adagrad import adagrad
 
 from torch_kgcr.distributed import add_up, any_process, world_size
 from torch_kgcr.errors import InputError, unknown
+from torch_kgcr.graph.syncs import distinct, sizes_are_free
 from torch_kgcr.nn.recipe import Schedule
 
 OptimizerFactory = Callable[..., Optimizer]
+_EPSILON = 1e-10
 
 
 def pop_factory(settings: dict[str, Any]) -> OptimizerFactory | None:
@@ -43,76 +45,83 @@ def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory
         raise InputError(f"this optimiser cannot train {type(module).__name__}: {error}") from error
 
 
+def replayable_options(device: torch.device) -> dict[str, bool]:
+    """The options under which a :class:`Trainer` can replay the steps of torch's Adam or AdamW on a device."""
+    return {"capturable": True, "fused": True} if device.type == "cuda" else {}
+
+
 class RowAdagrad(Optimizer):
-    """``torch.optim.Adagrad`` for the gradients of :func:`row_gradients`, on which torch's own is slow."""
+    """``torch.optim.Adagrad`` that updates only the rows which a step looked up. torch's sparse version is slow."""
+
+    capturable = True
 
     def __init__(self, parameters: Iterable[Parameter], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
         for parameter in self.param_groups[0]["params"]:
             self.state[parameter] = {"sum": torch.zeros_like(parameter)}
+        self._lookups: dict[Tensor, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+
+    @contextmanager
+    def watching(self, model: Module) -> Iterator[None]:
+        """Makes each lookup in a model's embeddings a leaf during a block, whose gradient the step will use.
+
+        Autograd would spend a table on each lookup, or a merge on each pair of them.
+        """
+
+        def note(table: Module, arguments: tuple[Tensor, ...], rows: Tensor) -> Tensor:
+            if rows.requires_grad:
+                rows = rows.detach().requires_grad_()
+                self._lookups[table.get_parameter("weight")].append((arguments[0].flatten(), rows))
+            return rows
+
+        self._lookups.clear()
+        hooks = [module.register_forward_hook(note) for module in model.modules() if isinstance(module, Embedding)]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
         loss = closure()
         with torch.no_grad():
-            for parameter in (p for p in self.param_groups[0]["params"] if p.grad is not None):
-                grad, squares = parameter.grad, self.state[parameter]["sum"]
-                if not grad.is_sparse:
-                    self._update(parameter, grad, squares)
-                    continue
-                rows = grad.indices()[0]
-                weights, sums = parameter.index_select(0, rows), squares.index_select(0, rows)
-                self._update(weights, grad.values(), sums)
-                parameter.index_copy_(0, rows, weights)
-                squares.index_copy_(0, rows, sums)
+            for parameter in self.param_groups[0]["params"]:
+                lookups = self._lookups.pop(parameter, [])
+                self._step(
+                    parameter, [(ids, rows.grad.flatten(0, -2)) for ids, rows in lookups if rows.grad is not None]
+                )
         return loss
 
+    def _step(self, parameter: Tensor, parts: list[tuple[Tensor, Tensor]]) -> None:
+        """Updates a parameter by its own gradient and those of its lookups, summed over the processes."""
+        grad, squares, none = parameter.grad, self.state[parameter]["sum"], parameter.new_empty(0, dtype=torch.long)
+        dense, used = grad is not None, bool(parts)
+        if world_size() > 1:  # A process whose share of the batch is empty has no gradient.
+            dense, used = add_up(none.new_tensor([dense, used])).tolist()
+        if not (dense or used):
+            return
+        if not dense:
+            ids = torch.cat([none, *(ids for ids, _ in parts)])
+            rows = any_process(ids, len(parameter)) if world_size() > 1 else distinct(ids)[0]
+        if dense or 2 * len(rows) > len(parameter):  # The whole table in place then beats gathering and scattering.
+            self._update(parameter, _added(torch.zeros_like(parameter) if grad is None else grad, parts), squares)
+            return
+        grad = parameter.new_zeros(len(rows), parameter.shape[1])
+        grad = _added(grad, [(torch.searchsorted(rows, ids.contiguous()), values) for ids, values in parts])
+        if not sizes_are_free(rows):  # The repeats of a row must write what its first place does.
+            grad = grad.index_select(0, torch.searchsorted(rows, rows))
+        weights, sums = parameter.index_select(0, rows), squares.index_select(0, rows)
+        self._update(weights, grad, sums)
+        parameter.index_copy_(0, rows, weights)
+        squares.index_copy_(0, rows, sums)
+
     def _update(self, weights: Tensor, grad: Tensor, squares: Tensor) -> None:
-        options = {"lr_decay": 0.0, "weight_decay": 0.0, "eps": 1e-10, "maximize": False, "fused": weights.is_cpu}
-        adagrad([weights], [grad], [squares], [weights.new_zeros(())], lr=self.param_groups[0]["lr"], **options)  # type: ignore[arg-type]
-
-
-@contextmanager
-def row_gradients(model: Module) -> Iterator[None]:
-    """Leaves an embedding that a block only looks up with a sparse gradient. All are summed over the processes.
-
-    Autograd would spend a table on each lookup, or a merge on each pair of them. Here the rows of a lookup are a leaf.
-    """
-    lookups: dict[Tensor, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-
-    def note(table: Module, arguments: tuple[Tensor, ...], rows: Tensor) -> Tensor:
-        if rows.requires_grad:
-            rows = rows.detach().requires_grad_()
-            lookups[table.get_parameter("weight")].append((arguments[0].flatten(), rows))
-        return rows
-
-    hooks = [module.register_forward_hook(note) for module in model.modules() if isinstance(module, Embedding)]
-    try:
-        yield
-    finally:
-        for hook in hooks:
-            hook.remove()
-    for parameter in (parameter for parameter in model.parameters() if parameter.requires_grad):
-        parts = [(ids, rows.grad.flatten(0, -2)) for ids, rows in lookups[parameter] if rows.grad is not None]
-        parameter.grad = _summed(parameter, parts)
-
-
-def _summed(parameter: Tensor, parts: list[tuple[Tensor, Tensor]]) -> Tensor | None:
-    grad, none = parameter.grad, parameter.new_empty(0, dtype=torch.long)
-    dense, used = grad is not None, bool(parts)
-    if world_size() > 1:  # A process whose share of the batch is empty has no gradient.
-        dense, used = add_up(none.new_tensor([dense, used])).tolist()
-    if dense:
-        return _added(torch.zeros_like(parameter) if grad is None else grad, parts)
-    if not used:
-        return None
-    rows = any_process(torch.cat([none, *(ids for ids, _ in parts)]), len(parameter))
-    if 2 * len(rows) > len(parameter):  # Updating the whole table in place then beats gathering and scattering.
-        return _added(torch.zeros_like(parameter), parts)
-    grad = parameter.new_zeros(len(rows), parameter.shape[1])
-    grad = _added(grad, [(torch.searchsorted(rows, ids.contiguous()), values) for ids, values in parts])
-    return torch.sparse_coo_tensor(
-        rows[None], grad, parameter.shape, device=grad.device, check_invariants=False, is_coalesced=True
-    )
+        rate = self.param_groups[0]["lr"]
+        if weights.is_cpu:  # torch fuses Adagrad on a CPU. Elsewhere it would wait for its count of steps.
+            options = {"lr_decay": 0.0, "weight_decay": 0.0, "eps": _EPSILON, "maximize": False, "fused": True}
+            adagrad([weights], [grad], [squares], [weights.new_zeros(())], lr=rate, **options)  # type: ignore[arg-type]
+        else:
+            weights.addcdiv_(grad, squares.addcmul_(grad, grad).sqrt().add_(_EPSILON), value=-rate)
 
 
 def _added(grad: Tensor, parts: list[tuple[Tensor, Tensor]]) -> Tensor:

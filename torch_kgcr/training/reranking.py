@@ -1,7 +1,7 @@
 """Training the network of a fusion on shortlists."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.memory import chunks
+from torch_kgcr.graph.syncs import upload
+from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.fusion.calibration_fit import Rows
 from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.fusion.shortlist import BY_RULES, BY_SCORE, FEATURES
@@ -18,6 +19,7 @@ from torch_kgcr.progress import track
 from torch_kgcr.training.loop import Task
 
 _ROWS_PER_STEP = 64
+_ROW_BYTES = 2**18  # The network's layers for one shortlist.
 _MOST_PASSES = 3  # An epoch over a small graph's rows would have too few steps to learn anything.
 _HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
 
@@ -80,8 +82,13 @@ class RerankingTask(Task):
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
         rows, device = len(self.train.rel), self.train.rel.device
-        passes = (torch.randperm(rows, device="cpu").to(device) for _ in range(min(_MOST_PASSES, -(-1000 // rows))))
+        passes = (
+            upload(torch.randperm(rows, device="cpu"), device) for _ in range(min(_MOST_PASSES, -(-1000 // rows)))
+        )
         return [batch for order in passes for batch in order.split(_ROWS_PER_STEP)]
+
+    def replayable(self) -> Hashable | None:
+        return ()
 
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         rel, weight, features, logit, label, rest = (column[batch] for column in self.train)
@@ -95,11 +102,11 @@ class RerankingTask(Task):
 
     @torch.no_grad()
     def validate(self, module: Module) -> float:
-        total = 0.0
-        for part in chunks(len(self.val.rel), 256):
+        total = self.val.rest.new_zeros(())
+        for part in chunks(len(self.val.rel), fitting(_ROW_BYTES, total.device, on_cpu=256)):
             rel, _, features, logit, label, _ = (column[part] for column in self.val)
             logit = logit + module(features.float(), rel)
             row, place = label.nonzero().T
             ahead = (logit[row] > logit[row, place, None]) & ~label[row]
-            total += float((1 / (1 + ahead.sum(1))).sum())
-        return total / max(1, int(self.val.label.sum()))
+            total += (1 / (1 + ahead.sum(1))).sum()
+        return float(total) / max(1, int(self.val.label.sum()))

@@ -25,7 +25,7 @@ class LinkEvidence:
 
     def blocks(self, rows: int, description: str) -> list[slice]:
         """Slices of some rows, each of which is scored at once."""
-        parts = chunks(rows, block_rows(self.index.num_nodes, self.index.device.type, at_least=256))
+        parts = chunks(rows, block_rows(self.index.num_nodes, self.index.device, at_least=256))
         return track(parts, description, self.progress and len(parts) > 20)  # type: ignore[return-value]
 
     def rows(self, keys: Tensor, rerank: bool = True) -> Tensor:

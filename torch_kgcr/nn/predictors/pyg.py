@@ -24,7 +24,7 @@ class PyGScorer(torch.nn.Module, Scorer):
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         rel, sign = self._direction(rel_type)
         scores = []
-        for part in chunks(len(rel) * self.num_nodes, fitting(64 * self.model.hidden_channels)):
+        for part in chunks(len(rel) * self.num_nodes, fitting(64 * self.model.hidden_channels, rel.device)):
             cell = torch.arange(part.start, part.stop, device=rel.device)
             row, other = cell // self.num_nodes, cell % self.num_nodes
             forward, anchor = sign[row, 0] > 0, head_index[row]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import check_triples, sizes_of
+from torch_kgcr.graph.syncs import prune, totals
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, SharedNeighbors
@@ -20,6 +22,7 @@ from torch_kgcr.nn.vectors import as_real
 
 MODES = ("hr-rt", "rt-hr")
 _DEFAULT_WEIGHT = 0.06
+_RAMP_EPOCHS = 8
 _TINY = 0.015  # The mean size of a coordinate. The relations of PyG's models start several times larger.
 
 
@@ -38,6 +41,8 @@ class CompilE(Module):
     - ``"connected"``: Eq. 24 as written. The heads in ``connected(h) ∩ KG(r)``, by :math:`h \circ r \circ t`.
 
     Facts without a neighbour are skipped. Neighbours are drawn anew in each call, from torch's global generator.
+    A call makes no host sync, and is one graph under ``torch.compile``. Save the ``state_dict`` with a checkpoint: it
+    holds how many facts have been seen, and whether the embeddings started tiny.
 
     The regulariser sets in by itself as the model learns. Two rules scale its gradient, and neither its value:
 
@@ -70,6 +75,9 @@ class CompilE(Module):
         >>> loss.backward()
     """
 
+    facts_seen: Tensor
+    started_tiny: Tensor
+
     def __init__(
         self,
         train: Data,
@@ -94,10 +102,21 @@ class CompilE(Module):
                 )
         self.neighbors, self.skip_from, self.max_facts, self.ease_in = neighbors, skip_from, max_facts, ease_in
         self.links = to_data(triples_of(train), *sizes_of(train))
-        self.weight = _DEFAULT_WEIGHT if weight is None else weight
-        self._adapts, self._facts_seen, self._ramp = weight is None, 0, 0
+        # torch.compile cannot read the properties of a Data.
+        self._num_nodes, self._num_links = self.links.num_nodes, self.links.num_edges
+        self.weight, self._adapts = _DEFAULT_WEIGHT if weight is None else weight, weight is None
         self.num_relations = num_relations or getattr(train, "num_relations", None)
         self.samplers = ModuleDict()
+        self._build(self.num_relations or self.links.num_relations)
+        self.register_buffer("facts_seen", self.links.edge_type.new_zeros(()))
+        self.register_buffer("started_tiny", self.links.edge_type.new_zeros((), dtype=torch.bool))
+        self._has_looked = False  # It spares later calls a look at the embeddings, which only the first one uses.
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        for name, value in self.named_buffers(recurse=False):  # A checkpoint from 0.2.0 has no state for CompilE.
+            state.setdefault(prefix + name, value)
+        self._has_looked = False
+        super()._load_from_state_dict(state, prefix, *arguments)
 
     def forward(self, model: Predictor, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
         """The term to add to a batch's loss.
@@ -112,55 +131,69 @@ class CompilE(Module):
             A scalar.
         """
         scorer = as_scorer(model)
-        check_sizes(scorer, self.links.num_nodes, self.num_relations)
+        check_sizes(scorer, self._num_nodes, self.num_relations)
         facts = torch.stack([head_index, rel_type, tail_index])
-        if len(head_index) == 0 or self.links.num_edges == 0:
+        if len(head_index) == 0 or self._num_links == 0:
             return 0 * as_real(scorer.factors(*facts)[0]).sum()
-        if not self.samplers:  # Built on first use, when the model can tell where the inverse relations start.
-            check_triples(facts, scorer.num_nodes, 2 * scorer.num_relations)
+        if scorer.num_relations != self._indexed_relations:  # The links alone did not tell where the inverses start.
             self._build(scorer.num_relations)
-            tiny = bool(max(factor.detach().abs().mean() for factor in scorer.factors(*facts)) < _TINY)
-            self.ease_in &= not tiny
-            if self._adapts and tiny:
-                self.weight, self._ramp = _weight_from_tiny(self.links), 8 * 2 * self.links.num_edges
-        self._facts_seen += len(head_index)
-        weight = self.weight * (self._facts_seen / max(self._facts_seen, self._ramp)) ** 2
-        self.samplers.to(facts.device)
+            self.samplers.to(self.facts_seen.device)
+        if self.facts_seen.device != facts.device:
+            self.to(facts.device)
+        if not self._has_looked or torch.compiler.is_compiling():
+            self._look_at_start(scorer, facts)
+        self.facts_seen += len(head_index)
+
         if self.max_facts is not None and len(head_index) > self.max_facts:
             facts = facts[:, torch.randperm(len(head_index), device=facts.device)[: self.max_facts]]
         risk = torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
-        if not (self.ease_in and weight > _DEFAULT_WEIGHT and risk.requires_grad):
-            return weight * risk
-        acting = _DEFAULT_WEIGHT + (weight - _DEFAULT_WEIGHT) * _confidence(scorer, facts)
-        return weight * risk.detach() + acting * (risk - risk.detach())
+        if self._adapts:
+            ramp = (self.facts_seen / (_RAMP_EPOCHS * 2 * self._num_links)).clamp(max=1).square()
+            return self.weight * torch.where(self.started_tiny, self._share_if_tiny * ramp, 1.0) * risk
+        if not (self.ease_in and self.weight > _DEFAULT_WEIGHT and risk.requires_grad):
+            return self.weight * risk
+        confidence = torch.where(self.started_tiny, 1.0, _confidence(scorer, facts))
+        acting = _DEFAULT_WEIGHT + (self.weight - _DEFAULT_WEIGHT) * confidence
+        return self.weight * risk.detach() + acting * (risk - risk.detach())
 
     def _build(self, num_relations: int) -> None:
         index = TripleIndex(self.links, num_relations=num_relations)
-        self.num_relations = num_relations
         for shared in dict.fromkeys(mode.split("-")[0] for mode in self.modes):
             self.samplers[shared] = (
                 ConnectedNeighbors(index) if shared == "connected" else SharedNeighbors(index, shared, self.skip_from)
             )
+        self._indexed_relations, self._share_if_tiny = num_relations, _share_if_tiny(index)
+
+    @torch.no_grad()
+    def _look_at_start(self, scorer: Scorer, facts: Tensor) -> None:
+        """Notes whether the embeddings are tiny, unless an earlier batch has been seen."""
+        if not torch.compiler.is_compiling():
+            check_triples(facts, scorer.num_nodes, 2 * scorer.num_relations)
+            self._has_looked = True
+        size = torch.stack([factor.abs().mean().float() for factor in scorer.factors(*facts)]).max()
+        self.started_tiny.copy_(torch.where(self.facts_seen == 0, size < _TINY, self.started_tiny))
 
     def _risk(self, scorer: Scorer, facts: Tensor, mode: str) -> Tensor:
         shared, _, compared = mode.partition("-")
         parts, mask = self.samplers[shared](facts, self.neighbors)
-        rows = mask[:, 0].nonzero()[:, 0]
+        rows = prune(mask[:, 0])
         factors = scorer.factors(*(part[rows] for part in parts))
-        chosen = [_damped(factor) for name, factor in zip("hrt", factors, strict=True) if name in (compared or "hrt")]
-        vectors = as_real(reduce(torch.mul, sorted(chosen, key=Tensor.numel)))  # [B, 1 + K, d]
-        risk, defined = relative_residual(vectors, mask[rows])
+        # Column 0 is the fact's own. The parts that its neighbours share have no other, and are multiplied first.
+        chosen = [_Damped.apply(factors[i]) for i in range(3) if "hrt"[i] in (compared or "hrt")]
+        chosen = [f for f in chosen if f.shape[1] == 1] + [f for f in chosen if f.shape[1] > 1]
+        risk, defined = relative_residual(as_real(reduce(torch.mul, chosen)), mask[rows])  # [B, 1 + K, d]
         return (risk * defined).sum() / defined.sum().clamp(min=1)
 
     def extra_repr(self) -> str:
         return f"weight={self.weight}, modes={self.modes}"
 
 
-def _weight_from_tiny(links: Data) -> float:
-    tails = TripleIndex(links).offsets.diff()
-    tails = tails[(tails > 1) & (tails <= 30)].double()  # The rows that the default modes use.
-    others = float((tails * (tails - 1)).sum() / tails.sum().clamp(min=1))
-    return _DEFAULT_WEIGHT * (8 / max(8.0, others)) ** 3
+def _share_if_tiny(index: TripleIndex) -> float:
+    """The factor on the default weight for embeddings that start tiny."""
+    tails = index.offsets.diff()
+    tails = tails * ((tails > 1) & (tails <= 30))  # The rows that the default modes use.
+    pairs, facts = totals(tails * (tails - 1), tails)
+    return (8 / max(8.0, pairs / max(1, facts))) ** 3
 
 
 @torch.no_grad()
@@ -170,12 +203,16 @@ def _confidence(scorer: Scorer, facts: Tensor) -> Tensor:
     return ((scores.square().mean().sqrt() - 1) / 3).clamp(0, 1).square()
 
 
-def _damped(factor: Tensor) -> Tensor:
+class _Damped(torch.autograd.Function):
     """The same values, through which less of the gradient passes where a vector is shorter than 1."""
-    if not factor.requires_grad:
-        return factor
-    values = factor.detach()
-    share = as_real(values.conj() if values.is_conj() else values).norm(dim=-1, keepdim=True).clamp_(max=1).square_()
-    factor = factor.view_as(factor)  # The hook must not see the gradients of the model's other uses.
-    factor.register_hook(lambda grad: grad if grad is None else grad * share.to(grad.dtype))
-    return factor
+
+    @staticmethod
+    def forward(ctx: Any, factor: Tensor) -> Tensor:
+        length = as_real(factor).norm(dim=-1, keepdim=True)
+        ctx.save_for_backward(length.clamp(max=1).square())
+        return factor.view_as(factor)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (share,) = ctx.saved_tensors
+        return grad * share.to(grad.dtype)

@@ -23,6 +23,9 @@ def relative_residual(vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         The ``[B]`` ratios, and where they are defined. With no neighbour or a zero vector, the ratio is 1.
     """
+    if torch.compiler.is_compiling():  # A graph cannot hold the switch for TF32, which float64 does not need.
+        ratio, defined = _RelativeResidual.apply(vectors.double(), mask)
+        return ratio.to(at_least_float32(vectors).dtype), defined
     with full_precision(vectors.device):
         return _RelativeResidual.apply(at_least_float32(vectors), mask)
 
@@ -34,9 +37,9 @@ class _RelativeResidual(torch.autograd.Function):
     def forward(ctx: Any, vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         gram = (vectors @ vectors.mT).double()
         system = gram[:, 1:, 1:] * (mask[:, :, None] & mask[:, None, :])
-        diagonal = system.diagonal(dim1=1, dim2=2)
         # The ridge is relative because embeddings start tiny. It settles repeated and collinear neighbours.
-        diagonal += (RIDGE * diagonal.amax(1, keepdim=True)).clamp(min=1e-100)
+        ridge = (RIDGE * system.amax((1, 2), keepdim=True)).clamp(min=1e-100)
+        system = system + ridge * torch.eye(mask.shape[1], device=mask.device)
         solution = torch.linalg.solve_ex(system, gram[:, 1:, 0] * mask).result.to(vectors.dtype)
         weights = torch.cat([torch.ones_like(solution[:, :1]), -solution], dim=1)
         residual = (weights[:, None] @ vectors)[:, 0]

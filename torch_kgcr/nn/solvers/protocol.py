@@ -16,6 +16,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex, to_data
 from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.graph.sparse import expand, pieces
+from torch_kgcr.graph.syncs import positions
 from torch_kgcr.memory import fitting
 from torch_kgcr.nn.binding import sharing_parameters
 from torch_kgcr.nn.modes import device_of
@@ -182,7 +183,7 @@ class Solver(Module, ABC):
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         """Returns how many queries of the shape of ``batch`` fit the memory budget together."""
-        return fitting(4 * 8 * self.num_nodes)
+        return fitting(4 * 8 * self.num_nodes, self.observed.device)
 
     @contextmanager
     def caching(self) -> Iterator[None]:
@@ -256,6 +257,11 @@ def similar_groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch]
 
 
 def _groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch], int]) -> Iterator[list[QueryBatch]]:
+    costs = [max(1, _FULL // at_once(batch)) for batch in batches]
+    if sum(cost * len(batch) for cost, batch in zip(costs, batches, strict=True)) <= _FULL:
+        if together := [batch for batch in batches if len(batch)]:
+            yield together
+        return
     width = max(batch.relations.shape[1] for batch in batches)
     hops = torch.cat([F.pad(2 * b.relations + b.inverse, (width - b.relations.shape[1], 0), value=-1) for b in batches])
     order = torch.arange(len(hops), device=hops.device)
@@ -263,7 +269,6 @@ def _groups(batches: Sequence[QueryBatch], at_once: Callable[[QueryBatch], int])
         order = order[column[order].argsort(stable=True)]
     sizes = order.new_tensor(list(map(len, batches)))
     owner, row = (ids[order] for ids in expand(torch.zeros_like(sizes), sizes))
-    cost = order.new_tensor([max(1, _FULL // at_once(batch)) for batch in batches])[owner]
-    for part in pieces(cost, _FULL + 1):
-        rows = (row[part][owner[part] == i] for i in range(len(batches)))
+    for part in pieces(order.new_tensor(costs)[owner], _FULL + 1):
+        rows = (row[part][own] for own in positions(*(owner[part] == i for i in range(len(batches)))))
         yield [batch[own] for batch, own in zip(batches, rows, strict=True) if len(own)]

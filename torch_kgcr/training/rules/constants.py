@@ -31,7 +31,7 @@ def constant_rules(index: TripleIndex) -> tuple[Tensor, Tensor]:
     quota = _RULES * size[rows].double().sqrt() / size[rows].double().sqrt().sum()
 
     found = [(rows.new_empty(2, 0), torch.empty(0, device=index.device))]
-    for part in pieces(work, min(2**22, fitting(256))):
+    for part in pieces(work, fitting(256, index.device, on_cpu=2**22)):
         own, link = expand(index.offsets[rows[part]], size[rows[part]])
         member = index.tails[link]
         which, position, _ = branches(start[member], count[member], torch.full_like(member, _LINKS), rows[part][own])

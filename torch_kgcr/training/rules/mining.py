@@ -5,7 +5,7 @@ import math
 import torch
 from torch_geometric.data import Data
 
-from torch_kgcr.distributed import shared_map
+from torch_kgcr.distributed import sendable, shared_map
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
 from torch_kgcr.nn import Rules
@@ -43,7 +43,7 @@ def mine_rules(
     links = RelationIndex(index)
 
     def mined(relation: int) -> list[list[torch.Tensor]]:
-        return [[part.cpu() for part in rules] for rules in relation_rules(index, links, relation, max_length, seed)]
+        return [list(map(sendable, rules)) for rules in relation_rules(index, links, relation, max_length, seed)]
 
     forward, inverse = zip(*shared_map(mined, range(index.num_relations), "Counting rules", progress), strict=True)
     bodies, confidences = zip(*forward, *inverse, strict=True)

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
-from torch_kgcr.graph.sparse import places, span_of
+from torch_kgcr.graph.sparse import run_starts, span_of
+from torch_kgcr.graph.syncs import positions, tally, upload
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.rules.grounding import MAX_PATHS, Walks, branches, reach
 
@@ -13,6 +14,7 @@ UNSEEN = 5  # A confidence is true / (UNSEEN + predicted).
 _CANDIDATES, _RULES = 1500, 600  # Of one relation.
 _PREDICTIONS = 8000  # What the rules of a relation may predict for an average head, which bounds the time of a row.
 _LEAST_CONFIDENCE = 1e-3
+_PAIR_BYTES = 2**20  # The walks from both ends of one pair, and their meetings.
 
 
 def relation_rules(
@@ -23,7 +25,7 @@ def relation_rules(
     effort = min(4000, max(256, 40_000 // index.num_relations))
 
     def some(values: Tensor, size: int) -> Tensor:
-        return values[torch.randperm(len(values), generator=generator, device="cpu")[:size].to(index.device)]
+        return values[upload(torch.randperm(len(values), generator=generator, device="cpu")[:size], index.device)]
 
     own = slice(*links.starts[relation : relation + 2].tolist())
     pairs = torch.stack([links.heads[own], links.tails[own]], dim=1)
@@ -43,6 +45,7 @@ def relation_rules(
         true, predicted = counts(index, table, heads, rel, MAX_PATHS)
         confidence = true / (UNSEEN + predicted) * (true >= 2)
         kept = _affordable(confidence, predicted / max(1, len(heads)), _RULES) & (confidence >= _LEAST_CONFIDENCE)
+        (kept,) = positions(kept)
         found.append((table[kept], confidence[kept]))
     return found
 
@@ -59,46 +62,46 @@ def _digits(length: int, index: TripleIndex) -> Tensor:
 def counts(index: TripleIndex, bodies: Tensor, heads: Tensor, rel: int, limit: int) -> tuple[Tensor, Tensor]:
     """For each body, the distinct pairs that it joins from these heads: those that are links of ``rel``, and all."""
     totals = heads.new_zeros(2 * len(bodies))
-    for rows in chunks(len(heads), min(64, fitting(index.num_nodes + 16 * len(bodies) * limit))):
+    for rows in chunks(len(heads), fitting(index.num_nodes + 16 * len(bodies) * limit, index.device, on_cpu=64)):
         head = heads[rows]
         cell, body, _ = reach(
             index, bodies, Walks.of(head, torch.zeros_like(head), torch.full_like(head, len(bodies))), limit
         )
         true = torch.zeros(len(head), index.num_nodes, dtype=torch.bool, device=index.device)
-        true[index.lookup(head, torch.full_like(head, rel))] = True
-        totals += torch.bincount(true.take(cell).long().add_(body, alpha=2), minlength=len(totals))
+        true[index.lookup(head, torch.full_like(head, rel))] = true.new_ones(())
+        totals += tally(true.take(cell).long().add_(body, alpha=2), len(totals))
     return totals[1::2], totals[1::2] + totals[::2]
 
 
 def _affordable(confidence: Tensor, cost: Tensor, most: int) -> Tensor:
     """A mask of the most confident rules, as far as their predictions fit the allowance."""
     order = confidence.argsort(descending=True, stable=True)[:most]
-    return torch.zeros_like(confidence, dtype=torch.bool).index_fill_(
-        0, order[cost[order].cumsum(0) <= _PREDICTIONS], True
-    )
+    return torch.zeros_like(confidence, dtype=torch.bool).scatter_(0, order, cost[order].cumsum(0) <= _PREDICTIONS)
 
 
 def _candidates(index: TripleIndex, pairs: Tensor, relation: int, max_length: int) -> Tensor:
     """The bodies that join most of these ``[S, 2]`` pairs, found by walking from both ends until the walks meet."""
     found = [pairs.new_empty(0)]
-    for part in chunks(len(pairs), 256):
+    for part in chunks(len(pairs), fitting(_PAIR_BYTES, index.device, on_cpu=256)):
         outward = _walks(index, pairs[part, 0], (max_length + 1) // 2)
         inward = _walks(index, pairs[part, 1], max_length // 2)
         for length in range(1, max_length + 1):
             (pair, entities, relations), back = outward[(length + 1) // 2], inward[length // 2]
             keys, order = (back[0] * index.num_nodes + back[1][:, -1]).sort(stable=True)
             start, count = span_of(keys, pair * index.num_nodes + entities[:, -1])
-            left, right, _ = branches(start, count, torch.full_like(count, 16), pair)
+            left, right, _ = branches(start, count, torch.full_like(count, 16), pair + part.start)
             right = order[right]
             simple = (entities[left, :-1, None] != back[1][right, None, :-1]).flatten(1).all(1)
-            bodies = torch.cat([relations[left], index.invert(back[2][right].flip(1))], dim=1)[simple]
+            (kept,) = positions(simple)
+            left, right = left[kept], right[kept]
+            bodies = torch.cat([relations[left], index.invert(back[2][right].flip(1))], dim=1)
             code, order = codes(F.pad(bodies, (0, max_length - length), value=-1), index).sort(stable=True)
-            pair = pair[left][simple][order]
-            found.append(code[(places(code) == 0) | (pair != pair.roll(1))])  # Once for each pair that it joins.
+            pair = pair[left][order]
+            found.append(code[run_starts(code) | (pair != pair.roll(1))])  # Once for each pair that it joins.
     code, support = torch.cat(found).unique(return_counts=True)
     bodies = code[:, None] // _digits(max_length, index) % (2 * index.num_relations + 1) - 1
     length = (bodies >= 0).sum(1)
-    useful = (support >= 2) & ((length > 1) | (bodies[:, 0] != relation))
+    (useful,) = positions((support >= 2) & ((length > 1) | (bodies[:, 0] != relation)))
     # A long body joins many pairs by chance.
     return bodies[useful][(support / 4.0**length)[useful].argsort(descending=True, stable=True)[:_CANDIDATES]]
 
@@ -110,7 +113,7 @@ def _walks(index: TripleIndex, ends: Tensor, length: int) -> list[tuple[Tensor, 
     for _ in range(length):
         origin, entities, relations = levels[-1]
         path, link, room = branches(*index.links_of(entities[:, -1]), room, entities.sum(1))
-        fresh = (entities[path] != index.tails[link, None]).all(1)
+        (fresh,) = positions((entities[path] != index.tails[link, None]).all(1))
         path, link, room = path[fresh], link[fresh], room[fresh]
         entities = torch.cat([entities[path], index.tails[link, None]], dim=1)
         levels.append((origin[path], entities, torch.cat([relations[path], index.relation_of(link)[:, None]], dim=1)))

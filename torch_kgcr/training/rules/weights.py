@@ -10,7 +10,8 @@ from torch.nn import Module, Parameter, ParameterDict
 from torch.optim import Adagrad
 
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
-from torch_kgcr.graph.sparse import expand
+from torch_kgcr.graph.sparse import expand_each
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.nn import Rules
 from torch_kgcr.nn.predictors.rules.grounding import Walks, reach
 from torch_kgcr.nn.recipe import Schedule
@@ -47,11 +48,10 @@ class _WeightTask(Task):
 
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         index, (head, rel) = self.index, self.index.split_key(self.index.keys[batch])
-        row, tail = index.lookup(head, rel)
-        owner, link = expand(*self.links.span(rel))
-        frequency = torch.bincount(
-            owner * index.num_nodes + self.links.tails[link], minlength=len(head) * index.num_nodes
-        )
+        start, count = index.span(head, rel)
+        (row, own), (owner, link) = expand_each((start, count), self.links.span(rel))
+        tail = index.tails[own]
+        frequency = tally(owner * index.num_nodes + self.links.tails[link], len(head) * index.num_nodes)
         frequency = frequency.view(len(head), -1).float()
         frequency[row, tail] -= 1
         slope, never = self.module.get_parameter("counts")[rel].split(1, dim=1)
@@ -60,8 +60,10 @@ class _WeightTask(Task):
         scores = (
             (slope * frequency.log1p() - never * (frequency == 0)).view(-1).index_add(0, cell, votes).view_as(frequency)
         )
-        rivals = scores.index_put((row, tail), scores.new_tensor(-1e4)).logsumexp(1)
-        yield (F.softplus(rivals[row] - scores[row, tail]) / torch.bincount(row)[row].sqrt()).sum() * (64 / len(batch))
+        rivals = scores.index_put((row, tail), scores.new_full((), -1e4)).logsumexp(1)
+        yield (F.softplus(rivals.index_select(0, row) - scores[row, tail]) / count[row].sqrt()).sum() * (
+            64 / len(batch)
+        )
 
     def validate(self, module: Module) -> float:
         return 0.0  # There is one epoch.

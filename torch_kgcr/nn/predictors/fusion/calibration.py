@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
-from torch_kgcr.graph.sparse import expand
+from torch_kgcr.graph.sparse import expand_each, run_starts
+from torch_kgcr.graph.syncs import distinct, tally, upload
 
 ROW_FEATURES = ("1", "logsumexp", "unobserved logsumexp", "log observed tails", "no observed tail", "log head degree")
 TAIL_FEATURES = ("log tail degree", "log frequency under the relation", "never under the relation")
@@ -27,16 +29,23 @@ class LinkFeatures(NamedTuple):
         row: ``[B, F]`` features of each row.
         tail: ``[F, G, N]`` features of each tail, for each run of rows with one relation.
         runs: The length of each run.
-        joined: The rows and tails that some observed link joins.
-        joins: How many links join each of those.
+        run: The run of each row.
+        joined: ``row * N + tail`` for the pairs that some observed link joins.
+        joins: How many links join each of those. A pair may stand again, with 0.
     """
 
     scores: Tensor
     row: Tensor
     tail: Tensor
     runs: list[int]
-    joined: tuple[Tensor, Tensor]
+    run: Tensor
+    joined: Tensor
     joins: Tensor
+
+    def joining_links(self) -> Tensor:
+        """``[B, N]``: how many observed links join each row's head to each tail."""
+        counts = self.joins.new_zeros(self.scores.numel(), dtype=torch.float32)
+        return counts.index_add_(0, self.joined, self.joins.float()).view_as(self.scores)
 
 
 class GraphStatistics(RelationIndex):
@@ -48,31 +57,35 @@ class GraphStatistics(RelationIndex):
     def __init__(self, index: TripleIndex) -> None:
         super().__init__(index)
         self.index = index
-        self.register_buffer("degree", torch.bincount(index.tails, minlength=index.num_nodes).log1p(), persistent=False)
+        self.register_buffer("degree", tally(index.tails, index.num_nodes).log1p(), persistent=False)
         self.register_buffer("log_fan_out", index.span(self.heads, self.relations())[1].log(), persistent=False)
 
     def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""
         index, size = self.index, len(head_index)
-        known = index.lookup(head_index, rel_type)
-        count = torch.bincount(known[0], minlength=size)
+        runs = rel_type.cpu().unique_consecutive(return_counts=True)[1].tolist()
+        relations = rel_type[upload([0, *accumulate(runs)][:-1], index.device).long()]
+        start, count = index.span(head_index, rel_type)
+        of_rows, of_relations, of_heads = expand_each((start, count), self.span(relations), index.links_of(head_index))
+
+        known = of_rows[0], index.tails[of_rows[1]]
         top = scores.detach().amax(1)
         observed_mass = scores.new_zeros(size).index_add(0, known[0], (scores[known] - top[known[0]]).exp())
-        scores[known] = -torch.inf
+        scores[known] = scores.new_full((), -torch.inf)
         mass = (scores - top[:, None]).exp_().sum(1)
         totals = [top + (mass + observed_mass).log(), top + mass.clamp(min=1e-30).log()]
         row = [torch.ones_like(top), *totals, count.clamp(min=1).log(), count == 0, self.degree[head_index]]
 
-        relations, runs = rel_type.unique_consecutive(return_counts=True)
-        run, link = expand(*self.span(relations))
-        frequency = torch.bincount(run * index.num_nodes + self.tails[link], minlength=len(runs) * index.num_nodes)
+        run, link = of_relations
+        frequency = tally(run * index.num_nodes + self.tails[link], len(runs) * index.num_nodes)
         frequency = frequency.view(len(runs), index.num_nodes).float()
         tail = torch.stack([self.degree.expand_as(frequency), frequency.log1p(), frequency == 0])
 
-        position, link = expand(*index.links_of(head_index))
-        cells, joins = (position * index.num_nodes + index.tails[link]).unique(return_counts=True)
-        joined = cells // index.num_nodes, cells % index.num_nodes
-        return LinkFeatures(scores, torch.stack(row, dim=1), tail, runs.tolist(), joined, joins)
+        position, link = of_heads
+        joined, _, joins = distinct(position * index.num_nodes + index.tails[link])
+        return LinkFeatures(
+            scores, torch.stack(row, dim=1), tail, runs, run_starts(rel_type).cumsum(0) - 1, joined, joins
+        )
 
 
 class Calibration(Module):
@@ -113,18 +126,16 @@ class Calibration(Module):
         for i, length in enumerate(features.runs):
             logits[start : start + length] += tail[start] @ features.tail[:, i]
             start += length
-        logits[features.joined] += pair[features.joined[0], 0]
+        bonus = pair[features.joined // logits.shape[1], 0] * (features.joins > 0)
+        logits.view(-1).index_add_(0, features.joined, bonus.to(logits.dtype))
         logits[torch.arange(len(logits), device=logits.device), head_index] += pair[:, 1]
         return logits
 
     @staticmethod
     def design(features: LinkFeatures, head_index: Tensor, row: Tensor, tail: Tensor) -> Tensor:
         """``[M, F]``: the features of single links, in the order of the weights."""
-        run = torch.repeat_interleave(row.new_tensor(features.runs))[row]
-        joined = torch.zeros_like(features.scores, dtype=torch.bool).index_put_(
-            features.joined, row.new_ones((), dtype=torch.bool)
-        )
-        pair = torch.stack([joined[row, tail], tail == head_index[row]], dim=1)
+        run = features.run[row]
+        pair = torch.stack([features.joining_links()[row, tail] > 0, tail == head_index[row]], dim=1)
         return torch.cat(
             [features.scores[row, tail, None], features.row[row], features.tail[:, run, tail].T, pair], dim=1
         )

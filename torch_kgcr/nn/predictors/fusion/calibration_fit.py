@@ -130,7 +130,7 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
     room = len(head) * (2 * _TAILS + 1) + int(held_out.span(head, rel)[1].sum())
     new = row_weight.new_empty
     sample = Sample(new(room, len(PRIOR)), rel.new_empty(room), new(room), new(room), new(room, dtype=torch.int8))
-    for rows in chunks(len(head), block_rows(2 * size, device.type, at_least=128)):
+    for rows in chunks(len(head), block_rows(2 * size, device, at_least=128)):
         features = statistics.features(scorer.score_tails(head[rows], rel[rows]).float(), head[rows], rel[rows])
         # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
         weight = torch.zeros_like(features.scores)

@@ -145,7 +145,7 @@ class Fusion(Module, Scorer):
         scorer, (head, rel, tail) = self.bound(), torch.broadcast_tensors(head_index, rel_type, tail_index)
         keys, row = self.observed.key(head, rel).unique(return_inverse=True)
         scores = torch.zeros_like(row, dtype=torch.float32)
-        for part in chunks(len(keys), fitting(16 * scorer.num_nodes)):
+        for part in chunks(len(keys), fitting(16 * scorer.num_nodes, keys.device)):
             own = (row >= part.start) & (row < part.stop)
             scores[own] = scorer.score_tails(*self.observed.split_key(keys[part]))[row[own] - part.start, tail[own]]
         return scores
@@ -183,7 +183,7 @@ class BoundFusion(BoundScorer):
 
     @property
     def rows_at_once(self) -> int:
-        return min(self.evidence[0].rows_at_once, fitting(48 * self.num_nodes))
+        return min(self.evidence[0].rows_at_once, fitting(48 * self.num_nodes, self.observed.device))
 
     def reasons(self, head: int, relation: int, tail: int, top: int = 5) -> list[Reason]:
         """See :meth:`Fusion.reasons`."""
@@ -216,10 +216,10 @@ class BoundFusion(BoundScorer):
     @cached_property
     def _memory(self) -> RowCache | Tensor:
         """Room for the corrections of rows or, on a tiny graph, for whole rows, which are NaN until they are known."""
-        rows = 2 * self.num_relations * self.num_nodes
-        if rows * self.num_nodes <= min(2**22, fitting(16)):
+        rows, device = 2 * self.num_relations * self.num_nodes, self.observed.device
+        if rows * self.num_nodes <= min(2**22, fitting(16, device)):
             return self.model.trust.float().new_full((rows, self.num_nodes), torch.nan)
-        return RowCache(min(2 * rows * (BY_SCORE + BY_RULES), fitting(4 * 12)), self.observed.device)
+        return RowCache(min(2 * rows * (BY_SCORE + BY_RULES), fitting(4 * 12, device)), device)
 
     def _logits(self, head: Tensor, rel: Tensor, rerank: bool, cache: RowCache | None) -> Tensor:
         scores, spots, corrections = self._scores(head, rel), [], []

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph.sparse import run_starts
+from torch_kgcr.graph.syncs import positions, tally
 from torch_kgcr.nn.predictors.fusion.calibration import LinkFeatures
 from torch_kgcr.nn.predictors.fusion.vectors import OF_VECTORS, Vectors
-from torch_kgcr.nn.predictors.rules.rules import BoundRules, Evidence, Rules
+from torch_kgcr.nn.predictors.rules.rules import BoundRules, Evidence
 
 BY_SCORE, BY_RULES = 96, 32
 _OF_ROW = ("logsumexp", "unobserved share", "best", "log observed tails", "no observed tail", "log head degree")
@@ -57,13 +58,15 @@ def shortlist(
     columns = [total, unobserved - total, best, *counts]
     columns += [finite, finite - finite[:, :1], score, score - total, score - best, rank]
 
-    run = torch.repeat_interleave(tail.new_tensor(links.runs))
-    joins = torch.zeros_like(logits).index_put_(links.joined, links.joins.to(logits.dtype)).gather(1, tail)
-    columns += [*links.tail[:, run[:, None], tail], tail == head[:, None], joins > 0, joins.log1p()]
+    joins = links.joining_links().gather(1, tail)
+    columns += [*links.tail[:, links.run[:, None], tail], tail == head[:, None], joins > 0, joins.log1p()]
     columns += vectors.features(head, rel, tail)
-    for kind in evidence:
-        columns += _of_rules(kind, place, tail)
-    columns += _of_paths(rules.model, paths, place, tail)
+    spots = [place.view(-1).index_select(0, kind.cell) for kind in evidence]
+    listed = positions(*(spot >= 0 for spot in spots))
+    spots = [spot.index_select(0, own).long() for spot, own in zip(spots, listed, strict=True)]
+    for kind, own, spot in zip(evidence, listed, spots, strict=True):
+        columns += _of_rules(kind.confidence.index_select(0, own), spot, tail)
+    columns += _of_paths(rules, paths, listed[0], spots[0], tail)
     features = torch.stack([column.to(logit.dtype).expand_as(logit) for column in columns], dim=2)
     return Shortlist(tail, features.clamp(-1e4, 1e4) * logit.isfinite()[..., None], logit)
 
@@ -79,34 +82,27 @@ def _chosen(logits: Tensor, evidence: list[Evidence]) -> Tensor:
     return torch.cat([first, support.topk(BY_RULES).indices], dim=1)
 
 
-def _listed(cell: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
-    """Which of these cells are on the shortlist, and where."""
-    spot = place.view(-1).index_select(0, cell)
-    listed = (spot >= 0).nonzero()[:, 0]
-    return listed, spot.index_select(0, listed).long()
-
-
 def _reduced(values: Tensor, spot: Tensor, tail: Tensor, how: str = "sum") -> Tensor:
     return values.new_zeros(tail.numel()).scatter_reduce_(0, spot, values, how).view_as(tail)
 
 
-def _of_rules(evidence: Evidence, place: Tensor, tail: Tensor) -> list[Tensor]:
-    listed, spot = _listed(evidence.cell, place)
-    confidence = evidence.confidence.index_select(0, listed)
+def _of_rules(confidence: Tensor, spot: Tensor, tail: Tensor) -> list[Tensor]:
+    """The features of one kind of rule, from each firing's confidence and its spot on the flat shortlist."""
     first = _reduced(confidence, spot, tail, "amax")
     # Rules with the very same confidence mostly say the same, so the second is the next lower one.
     second = _reduced(confidence * (confidence < first.take(spot)), spot, tail, "amax")
     first, second, total = ((values + 1e-3).log() for values in (first, second, _reduced(confidence, spot, tail)))
-    count = torch.bincount(spot, minlength=tail.numel()).view_as(tail)
+    count = tally(spot, tail.numel()).view_as(tail)
     return [first, second, total, count.log1p(), first - first.amax(1, keepdim=True)]
 
 
-def _of_paths(rules: Rules, found: tuple[Tensor, Tensor, Tensor], place: Tensor, tail: Tensor) -> list[Tensor]:
+def _of_paths(
+    bound: BoundRules, found: tuple[Tensor, Tensor, Tensor], listed: Tensor, spot: Tensor, tail: Tensor
+) -> list[Tensor]:
     """Confidences weighted by how many of a rule's paths end at the tail, and the rules' learned votes."""
-    cell, rule, paths = found
-    run = (run_starts(rule) | run_starts(cell // place.shape[1])).cumsum(0)
-    listed, spot = _listed(cell, place)
-    share = (paths[listed] / torch.bincount(run, paths)[run[listed]]).float()
+    (cell, rule, paths), rules = found, bound.model
+    run = (run_starts(rule) | run_starts(cell // bound.num_nodes)).cumsum(0)
+    share = paths[listed] / paths.new_zeros(len(run) + 1).index_add_(0, run, paths)[run[listed]]
     rule, paths = rule[listed], paths[listed]
     confidence, short = rules.confidence[rule], (rules.paths.bodies[:, 2:3] < 0).all(1)[rule]
     terms = [(confidence * paths.log(), "sum"), (confidence * share, "sum"), (confidence * share, "amax")]

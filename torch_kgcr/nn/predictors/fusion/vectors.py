@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import places
+from torch_kgcr.graph.syncs import distinct, tally, totals
 from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.predictors.protocol import Scorer
 from torch_kgcr.nn.predictors.rules.grounding import branches
@@ -21,7 +22,7 @@ OF_VECTORS = (
     "best cosine to observed tails",
     "best cosine of the head to the tail's heads",
 )
-_NEIGHBORS, _RIVALS = 16, 256
+_NEIGHBORS, _MAIN_HEADS = 16, 256
 
 
 class Vectors:
@@ -39,9 +40,8 @@ class Vectors:
         head, rel = index.split_key(index.keys)
         order = index.offsets.diff().argsort(descending=True, stable=True)
         order = order[rel[order].argsort(stable=True)]
-        order = order[(place := places(rel[order])) < _RIVALS]
-        self.rivals = head.new_full((2 * index.num_relations, _RIVALS), -1)
-        self.rivals[rel[order], place[place < _RIVALS]] = head[order]
+        order = order[places(rel[order]) < _MAIN_HEADS]
+        self.main_heads = head[order].split(tally(rel[order], 2 * index.num_relations).tolist())
 
     def features(self, head: Tensor, rel: Tensor, tail: Tensor) -> list[Tensor]:
         """The ``[B, K]`` features ``OF_VECTORS`` of ``[B, K]`` tails."""
@@ -49,25 +49,19 @@ class Vectors:
             return [tail.new_zeros(())] * len(OF_VECTORS)
         index = self.index
         start, count = index.span(head, rel)
-        row, link, _ = branches(start, count, torch.full_like(count, _NEIGHBORS), head)
+        back, heads = index.span(tail.flatten(), index.invert(rel)[:, None].expand_as(tail).flatten())
+        num_tails, num_heads = totals(count.clamp(max=_NEIGHBORS), heads.clamp(max=2 * _NEIGHBORS))
+        row, link, _ = branches(start, count, torch.full_like(count, _NEIGHBORS), head, num_tails)
         known = index.tails[link]
         probes = table.new_zeros(len(head), 1 + _NEIGHBORS, table.shape[1])
         probes[:, 0], probes[row, 1 + places(row)] = self._backwards(head, rel), table[known] / self.length[known, None]
-        parts = chunks(len(head), block_rows(4 * tail.shape[1] * table.shape[1], tail.device.type))
+        parts = chunks(len(head), block_rows(4 * tail.shape[1] * table.shape[1], tail.device))
         products = torch.cat([F.embedding(tail[rows], table) @ probes[rows].transpose(1, 2) for rows in parts])
         inverse, cosines = products[..., 0], products[..., 1:] / self.length[tail, None]
 
-        total = torch.zeros_like(inverse)
-        for relation in rel.unique().tolist():
-            rivals, rows = self.rivals[relation][self.rivals[relation] >= 0], rel == relation
-            if len(rivals):
-                tails, slot = tail[rows].unique(return_inverse=True)
-                scores = table.index_select(0, tails) @ self._backwards(rivals, torch.full_like(rivals, relation)).T
-                total[rows] = scores.logsumexp(1)[slot]
-
+        total = self._inverse_totals(rel, tail)
         alike = (table[head] / self.length[head, None]) @ table.T / self.length
-        start, heads = index.span(tail.flatten(), index.invert(rel).repeat_interleave(tail.shape[1]))
-        spot, link, _ = branches(start, heads, torch.full_like(heads, 2 * _NEIGHBORS), tail.flatten())
+        spot, link, _ = branches(back, heads, torch.full_like(heads, 2 * _NEIGHBORS), tail.flatten(), num_heads)
         nearest = alike[spot // tail.shape[1], index.tails[link]]
         nearest = nearest.new_zeros(tail.numel()).scatter_reduce(0, spot, nearest, "amax").view_as(tail)
         mean = cosines.sum(2) / count.clamp(1, _NEIGHBORS)[:, None]
@@ -80,6 +74,18 @@ class Vectors:
             cosines.amax(2),
             nearest,
         ]
+
+    def _inverse_totals(self, rel: Tensor, tail: Tensor) -> Tensor:
+        """``[B, K]``: the logsumexp of each tail's scores for the main heads of its relation, or 0 if that has none."""
+        assert self.table is not None
+        total, (rel, order) = self.table.new_zeros(tail.shape), rel.sort(stable=True)
+        relations, sizes = rel.cpu().unique_consecutive(return_counts=True)
+        for relation, rows in zip(relations.tolist(), order.split(sizes.tolist()), strict=True):
+            if len(heads := self.main_heads[relation]):
+                tails, slot, _ = distinct(tail[rows].flatten())
+                scores = self.table.index_select(0, tails) @ self._backwards(heads, torch.full_like(heads, relation)).T
+                total[rows] = scores.logsumexp(1)[slot].view(len(rows), -1)
+        return total
 
     def _backwards(self, head: Tensor, rel: Tensor) -> Tensor:
         """Vectors whose product with an entity's is the score of the inverse link from that entity to the head."""

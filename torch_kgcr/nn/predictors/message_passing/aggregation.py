@@ -11,8 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, offsets, pieces
+from torch_kgcr.graph.syncs import sizes_are_free, tally
 from torch_kgcr.memory import block_rows
-from torch_kgcr.nn.compiled import arrays, can_compile, in_threads
+from torch_kgcr.nn.compiled import arrays, can_compile, can_launch, in_threads, launch
 from torch_kgcr.nn.modes import first_order_only
 
 _LANES = 32  # The compiled loops take widths in multiples of this.
@@ -40,7 +41,7 @@ class Edges(NamedTuple):
     @classmethod
     def of(cls, receiver: Tensor, kind: Tensor, sender: Tensor, num_nodes: int) -> Edges:
         """The edges of three columns that are sorted by ``receiver``."""
-        return cls(offsets(torch.bincount(receiver, minlength=num_nodes)), sender.int(), kind.int())
+        return cls(offsets(tally(receiver, num_nodes)), sender.int(), kind.int())
 
     @classmethod
     def along(cls, index: TripleIndex) -> Edges:
@@ -50,7 +51,7 @@ class Edges(NamedTuple):
 
     def spread(self, mask: Tensor) -> Tensor:
         """A ``[B, N]`` mask with its neighbours. A row that is mostly set is filled, which ends the work on it."""
-        if mask.all():
+        if sizes_are_free(mask) and mask.all():
             return mask
         if can_compile(self.start):
             before, mask = mask, mask.clone()
@@ -101,13 +102,15 @@ def aggregate(
             return _Compiled.apply(edges, rows, targets, moments, *values)
         out = _Compiled.apply(edges, rows, targets, moments, *(F.pad(value, (0, -width % _LANES)) for value in values))
         return out.unflatten(1, (4 if moments else 1, -1))[..., :width].flatten(1)
-    size = block_rows(4 * values[0].shape[1], values[0].device.type)
+    if edge_weight is None and all(map(can_launch, values)):
+        return _Launched.apply(edges, rows, targets, moments, *values)
+    size = block_rows(4 * values[0].shape[1], values[0].device)
     parts = []
     for part in pieces(edges.start.diff()[targets[1]] + 1, size):
         arguments = edges, rows, targets[0][part], targets[1][part], moments, edge_weight, *values
         # The backward pass makes a piece's messages again, so only one piece's are ever held.
         parts.append(
-            checkpoint(_aggregated, *arguments, use_reentrant=False)
+            checkpoint(_aggregated, *arguments, use_reentrant=False, preserve_rng_state=False)
             if torch.is_grad_enabled()
             else _aggregated(*arguments)
         )
@@ -119,9 +122,12 @@ def _aggregated(
 ) -> Tensor:
     (x, weight, query), count = values, edges.start[node + 1] - edges.start[node]
     target, edge = expand(edges.start[node], count)
-    messages = x[rows.slot[row[target], edges.sender[edge]]] * weight[rows.table[row[target]], edges.kind[edge]]
-    messages = (messages if edge_weight is None else messages * edge_weight[edge, None]).to(x.dtype)
-    boundary = (rows.source[row, node, None] * query[row]).to(x.dtype)
+    # Unlike that of index_select, CUDA's backward pass of x[index] takes the repeats of an index one by one.
+    states = x.index_select(0, rows.slot[row[target], edges.sender[edge]])
+    kinds = rows.table[row[target]] * weight.shape[1] + edges.kind[edge]
+    messages = states * weight.flatten(0, 1).index_select(0, kinds)
+    messages = (messages if edge_weight is None else messages * edge_weight.index_select(0, edge)[:, None]).to(x.dtype)
+    boundary = (rows.source[row, node, None] * query.index_select(0, row)).to(x.dtype)
     total = boundary.index_add(0, target, messages)
     if not moments:
         return total
@@ -158,3 +164,30 @@ class _Compiled(torch.autograd.Function):
 
         parts = zip(*in_threads(gradients, len(out), 2048, most_threads=4), strict=True)
         return None, None, None, None, *(sum(rest, first) for first, *rest in parts)
+
+
+class _Launched(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, edges: Edges, rows: Rows, targets: tuple[Tensor, Tensor], moments: bool, *values: Tensor
+    ) -> Tensor:
+        from torch_kgcr.nn.predictors.message_passing import gpu_kernels
+
+        _, kinds, width = values[1].shape
+        out = values[0].new_empty(len(targets[0]), width * (4 if moments else 1))
+        # Each program takes one target. The columns of rows and nodes are copied once, for both passes.
+        ctx.arguments = *edges, *rows, *(ids.contiguous() for ids in targets), rows.slot.shape[1], kinds
+        ctx.constants = gpu_kernels.constants(width, moments)
+        launch(gpu_kernels.aggregate, len(out), out, *values, *ctx.arguments, **ctx.constants)
+        ctx.save_for_backward(out, *values)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        from torch_kgcr.nn.predictors.message_passing import gpu_kernels
+
+        first_order_only("message passing")
+        out, *values = ctx.saved_tensors
+        grads = [value.new_zeros(value.shape) for value in values]
+        launch(gpu_kernels.aggregate_backward, len(out), grad, *grads, out, *values, *ctx.arguments, **ctx.constants)
+        return None, None, None, None, *grads

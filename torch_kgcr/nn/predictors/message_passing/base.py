@@ -11,6 +11,7 @@ from torch.nn import Sequential
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, running_sum
 from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn.modes import without_autocast
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges
 from torch_kgcr.nn.predictors.message_passing.propagation import Layer, propagate, read_out
 from torch_kgcr.nn.predictors.protocol import BoundScorer
@@ -54,9 +55,9 @@ class PathScorer(BoundScorer):
         width, depth = self.model.hidden_channels, self.model.num_layers
         cells = self.num_nodes + 2 * self.num_relations * depth
         if torch.is_grad_enabled():
-            return fitting(4 * cells * width * 8 * depth)
-        most = fitting(cells * (4 * width * 4 + 64))
-        return min(most, max(8, _CPU_STATES // (4 * cells * width))) if self.edges.start.is_cpu else most
+            return fitting(4 * cells * width * 8 * depth, self.observed.device)
+        on_cpu = max(8, _CPU_STATES // (4 * cells * width))
+        return fitting(cells * (4 * width * 4 + 64), self.observed.device, on_cpu)
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor, candidates: Tensor | None = None) -> Tensor:
         """Scores entities as the tail.
@@ -87,7 +88,7 @@ class PathScorer(BoundScorer):
     def _by_relation(self, source: Tensor, rel: Tensor, wanted: Tensor | None, every_layer: bool = False) -> Tensor:
         width = self.num_nodes if wanted is None else wanted.shape[1]
         scores, order = next(self.parameters()).new_empty(len(rel), width), rel.argsort(stable=True)
-        with torch.autocast(rel.device.type, enabled=False):
+        with without_autocast(rel.device):
             for rows in (order[part] for part in chunks(len(order), self.rows_at_once)):
                 own = None if wanted is None else wanted[rows]
                 scores[rows] = self._logits(source[rows], rel[rows], own, every_layer=every_layer)

@@ -1,19 +1,19 @@
 """The compiled loops of :mod:`aggregation`, whose arguments they have as arrays. Widths are multiples of 32."""
 
 import numpy as np
-from numba import njit, uint32
+from numba import uint32
 from numpy import ndarray
 
+from torch_kgcr.nn.compiled import loop
 from torch_kgcr.nn.predictors.message_passing.lanes import LANES, if_equal, if_greater, load, splat, store
 
-_compiled = njit(nogil=True, cache=True, error_model="numpy")
 Edges = tuple[ndarray, ndarray, ndarray]  # start, sender, kind
 Rows = tuple[ndarray, ndarray, ndarray]  # slot, table, source
 Values = tuple[ndarray, ndarray, ndarray]  # x, weight, query
 _FLOOR = np.float32(1e-6)
 
 
-@_compiled
+@loop
 def spread(start: ndarray, sender: ndarray, mask: ndarray, out: ndarray) -> None:
     """Sets the neighbours of each row's nodes."""
     for b in range(len(mask)):
@@ -22,7 +22,7 @@ def spread(start: ndarray, sender: ndarray, mask: ndarray, out: ndarray) -> None
                 out[b, uint32(sender[e])] = True
 
 
-@_compiled
+@loop
 def add(edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, out: ndarray) -> None:
     """Writes the sum of each target's messages."""
     (start, sender, kind), (slot, table, source), (x, weight, query) = edges, rows, values
@@ -37,7 +37,7 @@ def add(edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, o
             store(out, i * width + k, total)
 
 
-@_compiled
+@loop
 def add_backward(
     edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, out: ndarray, grad: ndarray, grads: Values
 ) -> None:
@@ -55,7 +55,7 @@ def add_backward(
                 store(to_weight, r, load(to_weight, r) + own * load(x, u))
 
 
-@_compiled
+@loop
 def moments(edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, out: ndarray) -> None:
     """Writes the mean, maximum, minimum and standard deviation of each target's messages, side by side."""
     (start, sender, kind), (slot, table, source), (x, weight, query) = edges, rows, values
@@ -81,7 +81,7 @@ def moments(edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarra
             out[i, k] = np.sqrt(out[i, k])
 
 
-@_compiled
+@loop
 def moments_backward(
     edges: Edges, rows: Rows, values: Values, row: ndarray, node: ndarray, out: ndarray, grad: ndarray, grads: Values
 ) -> None:

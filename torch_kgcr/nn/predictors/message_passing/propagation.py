@@ -75,7 +75,7 @@ def propagate(
 
     # The backgrounds are further rows, which have no source.
     row, node = reached.nonzero().T
-    x = torch.cat([query.new_zeros(1, query.shape[1]), source[row, node, None] * query[row]])
+    x = torch.cat([query.new_zeros(1, query.shape[1]), source[row, node, None] * query.index_select(0, row)])
     slot = row.new_zeros(size + tables, nodes, dtype=torch.int32)
     slot[row, node] = torch.arange(1, len(x), dtype=torch.int32, device=x.device)
     rows = Rows(slot, torch.cat([table, torch.arange(tables, device=x.device)]), _padded(source, tables))
@@ -102,8 +102,9 @@ def propagate(
     slot = slot[:size] if wanted is None else slot[:size].gather(1, wanted)
     if not every_layer:
         return x, slot
-    parts = [states[own[:size] if wanted is None else own[:size].gather(1, wanted)] for states, own in earlier]
-    return torch.cat(parts, dim=2).flatten(0, 1), torch.arange(slot.numel(), device=x.device).view_as(slot)
+    slots = [own[:size] if wanted is None else own[:size].gather(1, wanted) for _, own in earlier]
+    parts = [states.index_select(0, own.flatten()) for (states, _), own in zip(earlier, slots, strict=True)]
+    return torch.cat(parts, dim=1), torch.arange(slot.numel(), device=x.device).view_as(slot)
 
 
 def read_out(mlp: Sequence[Any], x: Tensor, slot: Tensor, query: Tensor) -> Tensor:
@@ -121,7 +122,7 @@ def read_out(mlp: Sequence[Any], x: Tensor, slot: Tensor, query: Tensor) -> Tens
 
 def in_blocks(function: Callable[[slice], Tensor], total: int, like: Tensor) -> Tensor:
     """``function(slice(0, total))``. Without a gradient it goes in blocks, whose scratch tensors stay in the cache."""
-    height = block_rows(8 * like.shape[1], like.device.type)
+    height = block_rows(8 * like.shape[1], like.device)
     if torch.is_grad_enabled() or total <= height:
         return function(slice(0, total))
     first = function(slice(0, height))

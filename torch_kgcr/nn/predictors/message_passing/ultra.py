@@ -58,7 +58,7 @@ def relation_graph(index: TripleIndex) -> Edges:
     first, end = index.rows_of(head)
     heads = torch.zeros(size, size, dtype=torch.bool, device=index.device)
     for row, other in expand_in_pieces(first, end - first):
-        heads[rel[row], rel[other]] = True
+        heads.view(-1).index_fill_(0, rel[row] * size + rel[other], True)
     inverse = index.invert(torch.arange(size, device=index.device))  # A relation's tails are its inverse's heads.
     overlaps = torch.stack([heads, heads[inverse][:, inverse], heads[:, inverse], heads[inverse]], dim=1)
     receiver, kind, sender = overlaps.nonzero().T
@@ -90,4 +90,4 @@ class BoundULTRA(PathScorer):
         source = weights[0].new_zeros(len(relations), 2 * self.num_relations).scatter_(1, relations[:, None], 1)
         ones = source.new_ones(len(relations), self.model.hidden_channels)
         x, slot = propagate(self.relation_edges, layers, weights, torch.zeros_like(relations), source, ones)
-        return x[slot]
+        return x.index_select(0, slot.flatten()).unflatten(0, slot.shape)

@@ -1,16 +1,20 @@
 """Following the bodies of path rules through the index."""
 
+from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, pieces
+from torch_kgcr.graph.sparse import expand, first_of_run, sized_pieces
 from torch_kgcr.memory import fitting
 from torch_kgcr.nn.compiled import arrays, can_compile, in_threads
 
 MAX_PATHS = 1024
+_PATH_BYTES = 256
 
 
 class Walks(NamedTuple):
@@ -65,14 +69,15 @@ def reach(index: TripleIndex, bodies: Tensor, walks: Walks, limit: int = MAX_PAT
         cell, body, paths = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         return cell, body, paths
     row, body = expand(walks.first, walks.count)
-    parts = [row.new_empty(3, 0)]
-    for part in pieces(torch.full_like(row, limit), fitting(64 * bodies.shape[1])):
-        pair, entities = groundings(index, bodies[body[part]], Walks(*(ids[row[part]] for ids in walks)), limit)
-        keys, paths = (pair * index.num_nodes + entities[:, -1]).unique(return_counts=True)
-        pair, tail = keys // index.num_nodes + part.start, keys % index.num_nodes
-        parts.append(torch.stack([row[pair] * index.num_nodes + tail, body[pair], paths]))
-    cell, body, paths = torch.cat(parts, dim=1)
-    return cell, body, paths
+    parts, size = [row.new_empty(3, 0)], index.num_nodes
+    for paths in _follow(index, bodies, _Paths.start(walks.head[row], limit), _Pairs(body, row, walks)):
+        # The paths that died sort first, behind one more of their kind, and are counted as the first find.
+        keys = F.pad((paths.pair * size + paths.entities[-1]).where(paths.room > 0, -1), (1, 0), value=-1)
+        keys, count = keys.sort().values.unique_consecutive(return_counts=True)
+        pair, tail = keys[1:] // size, keys[1:] % size
+        parts.append(torch.stack([row[pair] * size + tail, body[pair], count[1:]]))
+    cell, body, count = parts[-1] if len(parts) <= 2 else torch.cat(parts, dim=1)
+    return cell, body, count
 
 
 def groundings(index: TripleIndex, bodies: Tensor, walks: Walks, limit: int = MAX_PATHS) -> tuple[Tensor, Tensor]:
@@ -80,24 +85,76 @@ def groundings(index: TripleIndex, bodies: Tensor, walks: Walks, limit: int = MA
 
     A short path repeats its last entity.
     """
-    row, entities = torch.arange(len(bodies), device=bodies.device), walks.head[:, None]
-    room = torch.full_like(row, limit)
-    for level, relations in enumerate(bodies.T):
-        end, rel = entities[:, -1], relations[row]
-        start, count = index.span(end, rel.clamp(min=0))
-        path, link, room = branches(start, count.where(rel >= 0, 1), room, entities[:, 0] + end)
-        ended, row, entities = rel[path] < 0, row[path], entities[path]
-        tail = entities[:, -1].masked_scatter(~ended, index.tails[link[~ended]])
-        kept = (entities != tail[:, None]).all(1) | ended
+    row = torch.arange(len(bodies), device=bodies.device)
+    parts = [row.new_empty(0, bodies.shape[1] + 2)]
+    for paths in _follow(index, bodies, _Paths.start(walks.head, limit), _Pairs(row, row, walks)):
+        parts.append(torch.stack([paths.pair, *paths.entities], dim=1)[paths.room > 0])
+    found = torch.cat(parts)
+    return found[:, 0], found[:, 1:]
+
+
+class _Pairs(NamedTuple):
+    """Bodies to follow, each from one row of ``walks``."""
+
+    body: Tensor
+    row: Tensor
+    walks: Walks
+
+
+class _Paths(NamedTuple):
+    """Paths under way, sorted by pair.
+
+    Attributes:
+        pair: The pair that each follows.
+        entities: One tensor for each step so far.
+        room: Its allowance. A path that broke a rule has 0, and so has no branches.
+    """
+
+    pair: Tensor
+    entities: list[Tensor]
+    room: Tensor
+
+    @classmethod
+    def start(cls, head: Tensor, limit: int) -> "_Paths":
+        return cls(torch.arange(len(head), device=head.device), [head], torch.full_like(head, limit))
+
+
+def _follow(index: TripleIndex, bodies: Tensor, paths: _Paths, pairs: _Pairs) -> Iterator[_Paths]:
+    """Takes paths to the ends of their bodies, in pieces that fit the budget. A pair's paths stay in one piece."""
+    level, (head, end) = len(paths.entities) - 1, (paths.entities[0], paths.entities[-1])
+    if level == bodies.shape[1]:
+        yield paths
+        return
+    if len(index.tails) == 0:
+        return
+    rel = bodies[:, level].take(pairs.body.take(paths.pair))
+    start, count = index.span(end, rel.clamp(min=0))
+    count = count.where(rel >= 0, 1)  # A path whose body has ended stays where it is.
+    taken, size = count.minimum(paths.room), fitting(_PATH_BYTES, index.device)
+    if (whole := int(taken.sum())) >= size:
+        taken = torch.zeros_like(taken).index_add_(0, first_of_run(paths.pair), taken)
+    for part, total in sized_pieces(taken, size, whole):
+        path, link, room = branches(start[part], count[part], paths.room[part], head[part] + end[part], total)
+        entities, ended = [earlier[part].take(path) for earlier in paths.entities], (rel[part] < 0).take(path)
+        pair, tail = paths.pair[part].take(path), index.tails.take(link.clamp_(max=len(index.tails) - 1))
+        tail = tail.where(~ended, entities[-1])
+        kept = reduce(torch.logical_and, (earlier != tail for earlier in entities)) | ended
         if level == 0:
-            kept &= (relations[row] != walks.skip_rel[row]) | (tail != walks.skip_tail[row])
-        row, entities, room = row[kept], torch.cat([entities, tail[:, None]], dim=1)[kept], room[kept]
-    return row, entities
+            row = pairs.row[pair]
+            kept &= (rel[part][path] != pairs.walks.skip_rel[row]) | (tail != pairs.walks.skip_tail[row])
+        del path, link
+        yield from _follow(index, bodies, _Paths(pair, [*entities, tail], room.mul_(kept)), pairs)
 
 
-def branches(start: Tensor, count: Tensor, room: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """At most ``room`` evenly spaced positions of each range: the range, the position, and its share of the room."""
+def branches(
+    start: Tensor, count: Tensor, room: Tensor, shift: Tensor, total: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """At most ``room`` evenly spaced positions of each range: the range, the position, and its share of the room.
+
+    A caller who knows the ``total`` of the positions saves a host sync.
+    """
     taken = count.minimum(room)
-    owner, step = expand(torch.zeros_like(taken), taken)
-    count, taken = count[owner], taken[owner]
-    return owner, start[owner] + (step * count // taken + shift[owner]) % count, room[owner] // taken
+    owner, step = expand(torch.zeros_like(taken), taken, total)
+    share, count = room // taken.clamp(min=1), count.take(owner)
+    position = step.mul_(count).floor_divide_(taken.take(owner)).add_(shift.take(owner)).remainder_(count)
+    return owner, position.add_(start.take(owner)), share.take(owner)

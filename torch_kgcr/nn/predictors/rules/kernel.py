@@ -1,11 +1,12 @@
 """The compiled loop of :func:`grounding.reach`."""
 
 import numpy as np
-from numba import njit
 from numpy import ndarray
 
+from torch_kgcr.nn.compiled import loop
 
-@njit(nogil=True, cache=True, error_model="numpy")
+
+@loop
 def reach(
     index: tuple[ndarray, ndarray, ndarray, ndarray],
     kinds: int,

@@ -91,7 +91,7 @@ class _Bound(BoundScorer):
 
     @property
     def rows_at_once(self) -> int:
-        return fitting(4 * 8 * self.model.max_length * self.num_nodes)
+        return fitting(4 * 8 * self.model.max_length * self.num_nodes, self.observed.device)
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         relations, row = rel_type.unique(return_inverse=True)

@@ -90,7 +90,7 @@ class BoundRNNLogic(BoundScorer):
         walks = walks if without is None else walks._replace(skip_rel=rel_type, skip_tail=without)
         scores = model.bias + (0 if model.rotate is None else model.rotate.score_tails(head_index, rel_type))
         scores = scores.expand(len(head_index), -1).clone()
-        for rows in chunks(len(head_index), min(64, fitting(2**24))):
+        for rows in chunks(len(head_index), fitting(2**24, head_index.device, on_cpu=64)):
             cell, rule, paths = reach(self.observed, model.table.bodies, Walks(*(ids[rows] for ids in walks)))
             if len(cell):
                 cell, values = self._pooled(rel_type[rows], cell, rule, paths)

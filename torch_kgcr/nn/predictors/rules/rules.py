@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, first_occurrences, places, span_of
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
 from torch_kgcr.nn.predictors.reasons import Reason, Rule, links_along
@@ -127,7 +128,7 @@ class BoundRules(BoundScorer):
         self.by_head = rel * self.num_nodes + constant
         self.by_body, self.body_order = self._body_key(rel, body, end).sort()
         head, rel = observed.split_key(observed.keys)
-        heads = torch.bincount(observed.invert(rel), minlength=2 * self.num_relations)
+        heads = tally(observed.invert(rel), 2 * self.num_relations)
         self.frequency = _FREQUENCY * observed.offsets.diff() / (5 + heads[rel])  # For each row, as a tail.
 
     def _body_key(self, rel: Tensor, body: Tensor, end: Tensor) -> Tensor:
@@ -135,7 +136,7 @@ class BoundRules(BoundScorer):
 
     @property
     def rows_at_once(self) -> int:
-        return min(128, fitting(_ROW_BYTES + 16 * self.num_nodes))
+        return fitting(_ROW_BYTES + 16 * self.num_nodes, self.observed.device, on_cpu=128)
 
     def paths(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What :func:`reach` finds for the path rules of some rows."""

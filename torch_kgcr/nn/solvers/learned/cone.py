@@ -91,7 +91,7 @@ class ConE(SetEmbedding):
         if candidates is not None:
             return self._scores(F.embedding(candidates, halves) - axis, aperture)
         scores = queries.new_empty(len(queries), self.num_nodes)
-        for rows in chunks(len(queries), block_rows(8 * halves.numel(), queries.device.type)):
+        for rows in chunks(len(queries), block_rows(8 * halves.numel(), queries.device)):
             scores[rows] = self._scores(halves - axis[rows], aperture[rows])
         return scores
 

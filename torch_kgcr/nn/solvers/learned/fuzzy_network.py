@@ -11,7 +11,6 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import QueryBatch, QuerySet, TripleIndex, to_data
 from torch_kgcr.graph.edges import triple_keys, turned_forward
-from torch_kgcr.memory import fitting
 from torch_kgcr.nn.predictors.message_passing.base import PathScorer
 from torch_kgcr.nn.solvers.protocol import Solver
 from torch_kgcr.query.shapes import last_hops
@@ -96,7 +95,7 @@ class FuzzyNetwork(Solver):
         return scores.double().sigmoid()
 
     def queries_at_once(self, batch: QueryBatch) -> int:
-        rows = self._prepared().rows_at_once if torch.is_grad_enabled() else fitting(4 * 8 * self.num_nodes)
+        rows = self._prepared().rows_at_once if torch.is_grad_enabled() else super().queries_at_once(batch)
         return max(1, rows // max(1, len(last_hops(batch.shape))))
 
     def loss(self, queries: QuerySet) -> Tensor:

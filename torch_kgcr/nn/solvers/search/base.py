@@ -12,7 +12,8 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph import Queries, QueryBatch, QuerySet
 from torch_kgcr.graph.domains import Domains
-from torch_kgcr.graph.edges import check_ids, sizes_of
+from torch_kgcr.graph.edges import check_ids, sizes_of, to_data, turned_forward
+from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import expand_in_pieces
 from torch_kgcr.memory import block_rows, chunks, fitting
 from torch_kgcr.nn.modes import device_of
@@ -24,6 +25,7 @@ from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.nn.solvers.search.explanation import Account, RankedAnswer, accounts
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, FuzzyAlgebra, Hop, values_in_step
 from torch_kgcr.nn.solvers.search.groundings import GroundingSearch, searches_at_once
+from torch_kgcr.query.shapes import last_hops, positive_hops
 from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.join import take
 
@@ -66,7 +68,7 @@ class BeamSearch(Solver):
         self.model, self.t_norm, self.rows_scored = model, t_norm, 0
         self.at_anchors = True
         self.observed.to(device_of(model, self.observed.device))
-        self._highest = torch.zeros((), device="cpu")
+        self._highest: Tensor | None = None
 
     @property
     def scorer(self) -> Scorer:
@@ -102,7 +104,7 @@ class BeamSearch(Solver):
         Returns:
             ``[B, k, num_nodes]``: each entity's score over the tuples that have it, and 0 if the search met none.
         """
-        parts = chunks(len(batch), searches_at_once(self._graph_beam, self.num_nodes))
+        parts = chunks(len(batch), searches_at_once(self._graph_beam, self.num_nodes, self.observed.device))
         return torch.cat([self._searched(batch[rows], rules_out=False).marginals() for rows in parts])
 
     @property
@@ -117,8 +119,8 @@ class BeamSearch(Solver):
 
     def check_scores(self) -> None:
         """Ends a search, and refuses it if the model gave a NaN, which a beam would drop unseen."""
-        highest, self._highest, self.at_anchors = self._highest, torch.zeros((), device="cpu"), True
-        if highest.isnan():
+        highest, self._highest, self.at_anchors = self._highest, None, True
+        if highest is not None and highest.isnan():
             raise InputError("the model gave a NaN score; its training may have diverged")
 
     def kind_of(self, hop: Hop) -> Hashable:
@@ -127,13 +129,31 @@ class BeamSearch(Solver):
 
     def queries_at_once(self, batch: QueryBatch) -> int:
         leaves = sum(not node.children for node in batch.shape.nodes())
-        return fitting(4 * self.num_nodes * (self.buffers_per_hop + 1) * leaves)
+        return fitting(4 * self.num_nodes * (self.buffers_per_hop + 1) * leaves, self.observed.device)
 
     def truth(self, scores: Tensor) -> Tensor:
         return scores
 
     def logits(self, scores: Tensor) -> Tensor:
         return (scores + 1e-20).log()
+
+    def loss(self, queries: QuerySet) -> Tensor:
+        """As in :class:`Solver`, but the observed links by which a last hop reaches an answer are hidden.
+
+        A training query's answers are all observed, so a search that remembers links would have nothing to learn.
+        """
+        assert queries.hard is not None
+        index, hidden = self.observed, torch.zeros_like(self.observed.held_out)
+        for batch in queries.batches:
+            row, answer = pairs_of(queries.hard, batch.position)
+            for column in set(last_hops(batch.shape)) & set(positive_hops(batch.shape)):
+                rel_type = batch.rel_type(self.num_relations)[row, column]
+                pair, head = index.lookup(answer, index.invert(rel_type))
+                links = turned_forward(torch.stack([head, rel_type[pair], answer[pair]]), self.num_relations)
+                hidden.index_fill_(0, index.locate(*links)[0], True)
+        links = index.triples()
+        rest = to_data(links[:, ~hidden & (links[1] < self.num_relations)], self.num_nodes, self.num_relations)
+        return Solver.loss(self.bind(rest), queries)
 
     @torch.no_grad()
     def explain(self, query: Queries, answers: Iterable[int] | Tensor) -> list[list[Link]]:
@@ -226,7 +246,8 @@ class BeamSearch(Solver):
         self.rows_scored += len(head_index)
         options = {"rerank": self.reranks} if isinstance(scorer := self.scorer, BoundFusion) else {}
         scores = scorer.score_tails(head_index, rel_type, **options).float()
-        self._highest = scores.detach().amax().maximum(self._highest.to(scores.device))
+        highest = scores.detach().amax()
+        self._highest = highest if self._highest is None else highest.maximum(self._highest)
         return scores
 
     @property
@@ -237,7 +258,7 @@ class BeamSearch(Solver):
     @property
     def block_height(self) -> int:
         """How many rows are scored in one matmul."""
-        return block_rows(self.num_nodes, self.observed.device.type, at_least=384)
+        return block_rows(self.num_nodes, self.observed.device, at_least=384)
 
     def negate(self, values: Tensor) -> Tensor:
         """The truth of a negated branch."""
@@ -249,8 +270,9 @@ class BeamSearch(Solver):
 
     def follow_observed(self, out: Tensor, beam: Beam, hop: Hop) -> Tensor:
         """``[B, N]`` values, raised wherever an observed link that is worth 1 leads from the beam."""
-        for pair, link in expand_in_pieces(*self.observed.span(beam.entity, hop.rel_type[beam.query])):
-            out = raise_to(out, beam.query[pair], self.observed.tails[link], beam.value[pair])
+        start, count = self.observed.span(beam.entity, hop.rel_type[beam.query])
+        for pair, link in expand_in_pieces(start, count * (beam.value > 0)):
+            out = raise_to(out, beam.query[pair], self.observed.tails[link], beam.value.index_select(0, pair))
         return out
 
     def followed(self, values: Tensor, beam: Beam) -> Tensor:
@@ -266,7 +288,7 @@ class BeamSearch(Solver):
         """``[B, N]``: the values after a hop. A beam as ``source`` is one anchor for each query."""
 
     @abstractmethod
-    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, negated: bool) -> Tensor:
         """For explanations: the ``[B, T]`` predicted truth of the links from one query's whole beam to some tails."""
 
 

@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks
 from torch_kgcr.nn.odds import MISSING, Odds
 from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
@@ -220,10 +221,10 @@ class CalibratedCQD(BeamSearch):
 
             # The sum of v·p is one sparse matmul. Only the few strong links need the rest of -log(1 - v·p).
             row, tail = (links > _WEAK).nonzero().T
-            strong = torch.bincount(row, minlength=len(links))
+            strong = tally(row, len(links))
             pair, entry = expand(offsets(strong)[block.row], strong[block.row])
             truth = (value[pair] * links[row, tail][entry]).clamp(max=1)
-            slot = torch.repeat_interleave(count)[pair] * self.num_nodes + tail[entry]
+            slot = torch.repeat_interleave(count, output_size=len(block.row))[pair] * self.num_nodes + tail[entry]
             evidence.index_add_(0, query, linear.view(-1).index_add(0, slot, _evidence(truth) - truth).view_as(linear))
         return evidence
 
@@ -246,7 +247,7 @@ class CalibratedCQD(BeamSearch):
             flat.index_add_(0, query * self.num_nodes + tail, _evidence(truth))
         return flat.view_as(evidence)
 
-    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, negated: bool) -> Tensor:
         rows = chunks(len(head_index), self.block_height)
         return torch.cat([self.probabilities(head_index[part], rel_type[part])[:, tail_index] for part in rows])
 

@@ -1,22 +1,23 @@
 """The CQD solver."""
 
-import warnings
+from collections import deque
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
-from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import require_positive, unknown
-from torch_kgcr.graph.sparse import offsets
-from torch_kgcr.memory import block_rows, chunks
+from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch, softmax_
 from torch_kgcr.nn.solvers.search.beam import Beam, Block, blocks
+from torch_kgcr.nn.solvers.search.composition import Scaling, compose
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
 
-NORMALIZATIONS = ("softmax", "sigmoid", "minmax")
+NORMALIZATIONS = ("auto", "softmax", "sigmoid", "minmax")
+_LEAST_SPAN = 1e-30
 
 
 @register("cqd")
@@ -33,12 +34,16 @@ class CQD(BeamSearch):
         observed: The links that a model which reads the graph is bound to, and that explanations mark as known.
             CQD itself scores an observed link as any other.
         beam: The entities that each variable keeps.
-        normalization: ``"softmax"`` over each row, ``"sigmoid"``, or ``"minmax"`` over all rows of a query's beam.
+        normalization: How scores become truth values: ``"softmax"`` over each row, ``"sigmoid"``, or the authors'
+            ``"minmax"`` over all rows of a query's beam. Min-max suits positive branches, but makes every link half
+            true, so that a negation wears down all answers. ``"auto"`` takes min-max outside a negation, and inside
+            one the softmax divided by the row's largest.
     """
 
     grid = {"normalization": NORMALIZATIONS, "t_norm": tuple(T_NORMS), "beam": BEAMS}
     ceiling = 1.0
-    buffers_per_hop = 2
+    buffers_per_hop = 4
+    _under_negation = "peak"
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class CQD(BeamSearch):
         observed: Data | None = None,
         beam: int = 64,
         t_norm: str = "product",
-        normalization: str = "softmax",
+        normalization: str = "auto",
         *,
         num_relations: int | None = None,
     ) -> None:
@@ -56,72 +61,74 @@ class CQD(BeamSearch):
             raise unknown("normalization", normalization, NORMALIZATIONS)
         self.beam, self.normalization = beam, normalization
 
-    def kind_of(self, hop: Hop) -> None:
-        return None
+    def _normalization(self, negated: bool) -> str:
+        if self.normalization != "auto":
+            return self.normalization
+        return self._under_negation if negated else "minmax"
+
+    def kind_of(self, hop: Hop) -> str:
+        return self._normalization(hop.negated)
 
     def select(self, values: Tensor) -> Beam:
         return Beam.best(values, self.beam)
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
-        return self._predict(source if isinstance(source, Beam) else self.select(source), hop, isinstance(source, Beam))
+        return self._predict(source if isinstance(source, Beam) else Beam.top(source, self.beam), hop)
 
-    def _predict(self, beam: Beam, hop: Hop, from_anchors: bool) -> Tensor:
+    def _predict(self, beam: Beam, hop: Hop) -> Tensor:
         """``[B, N]``: the best predicted link out of each query's beam."""
-        size = len(hop.rel_type)
-        out = (beam.value.new_empty if from_anchors else beam.value.new_zeros)(size, self.num_nodes)
-        plan = list(blocks(beam, hop.rel_type, self.num_nodes, self.block_height))
-        low, span = self._ranges(plan, size) if self.normalization == "minmax" and not from_anchors else (None, None)
-        # torch has the fused kernel on the CPU only, and its gradient fails a finite-difference check.
-        fused = (
-            low is None and not from_anchors and self.t_norm == "product" and out.is_cpu and not torch.is_grad_enabled()
-        )
-        for block in plan:
-            scores = self.score_rows(block.head, block.rel)
-            truth = scores if low is not None else self.truth_of(scores, block.head, block.rel)
-            if fused:
-                _max_times(out, truth, block._replace(value=self.ceiling * block.value))
-                continue
-            for pairs in chunks(len(block.row), block_rows(4 * self.num_nodes, out.device.type)):
-                query, links = block.query[pairs], truth.index_select(0, block.row[pairs])
-                if low is not None and span is not None:
-                    links = (links - low[query, None]) / span[query, None]
-                links = links * self.ceiling if links.requires_grad else links.mul_(self.ceiling)
-                if from_anchors:
-                    out.index_copy_(0, query, links)
-                else:
-                    query, slot = query.unique_consecutive(return_inverse=True)
-                    best = scatter(T_NORMS[self.t_norm](block.value[pairs, None], links), slot, 0, len(query), "max")
-                    out.index_copy_(0, query, out[query].maximum(best))
+        size, normalization = len(hop.rel_type), self._normalization(hop.negated)
+        plan = blocks(beam, hop.rel_type, self.num_nodes, self.block_height)
+        if normalization == "minmax":
+            scored = self._with_ranges(plan, size)
+        else:
+            scaling = Scaling(beam.value.new_zeros(size), beam.value.new_ones(size), self.ceiling)
+            scored = ((block, self._rows(block.head, block.rel, normalization), scaling) for block in plan)
+        out = beam.value.new_zeros(size, self.num_nodes)
+        for block, rows, scaling in scored:
+            out = compose(out, rows, block, scaling, self.t_norm)
         return out
 
-    def truth_of(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """``[B, N]``: the ``scores`` of these rows, each normalised by itself."""
-        if self.normalization == "minmax":
-            low, high = scores.amin(1, keepdim=True), scores.amax(1, keepdim=True)
-            return (scores - low) / (high - low).clamp(min=1e-30)
-        return softmax_(scores) if self.normalization == "softmax" else scores.sigmoid()
+    def _rows(self, head_index: Tensor, rel_type: Tensor, normalization: str) -> Tensor:
+        """``[B, N]``: the normalised scores of some rows. Min-max needs other rows too, so it leaves them raw."""
+        scores = self.score_rows(head_index, rel_type)
+        if normalization == "peak":
+            return (scores - scores.amax(1, keepdim=True)).exp_()
+        if normalization == "minmax":
+            return scores
+        return softmax_(scores) if normalization == "softmax" else scores.sigmoid()
 
-    def _ranges(self, plan: list[Block], size: int) -> tuple[Tensor, Tensor]:
-        """The lowest score and the span of scores over each query's rows. It costs a second matmul."""
-        extremes = torch.full((size, 2), -torch.inf, device=self.observed.device)
-        for block in plan:
-            scores = self.score_rows(block.head, block.rel)
-            rows = torch.stack([-scores.amin(1), scores.amax(1)], dim=1)
-            extremes = extremes.scatter_reduce(0, block.query[:, None].expand(-1, 2), rows[block.row], "amax")
-        return -extremes[:, 0], extremes.sum(1).clamp(min=1e-30)
+    def _with_ranges(self, plan: Iterator[Block], size: int) -> Iterator[tuple[Block, Tensor, Scaling]]:
+        """Each block with its scores, as soon as the range of scores over all rows of its queries is known.
 
-    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+        Until then its scores are held or, past the memory budget, dropped and made again.
+        """
+        device = self.observed.device
+        extremes = torch.full((size, 2), -torch.inf, device=device)  # Minus the lowest score, and the highest.
+        room = fitting(2 * 4 * self.num_nodes * self.block_height, device)
+        waiting: deque[tuple[Block, Tensor | None]] = deque()
+        for number, block in enumerate(plan):
+            scores = self._rows(block.head, block.rel, "minmax")
+            of_pairs = torch.stack([-scores.amin(1), scores.amax(1)], dim=1).index_select(0, block.row)
+            extremes = extremes.scatter_reduce(0, block.query[:, None].expand(-1, 2), of_pairs, "amax")
+            waiting.append((block, scores if len(waiting) < room or scores.requires_grad else None))
+            while waiting and waiting[0][0].shares_until <= number:
+                done, held = waiting.popleft()
+                scaling = Scaling(-extremes[:, 0], extremes.sum(1).clamp(min=_LEAST_SPAN), self.ceiling)
+                yield done, self._rows(done.head, done.rel, "minmax") if held is None else held, scaling
+
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, negated: bool) -> Tensor:
+        normalization = self._normalization(negated)
         parts: list[Tensor] = []
         extremes: list[Tensor] = []
-        for rows in chunks(len(head_index), self.block_height):
-            scores = self.score_rows(head_index[rows], rel_type[rows])
-            extremes += scores.aminmax()
-            if self.normalization != "minmax":
-                scores = self.truth_of(scores, head_index[rows], rel_type[rows])
-            parts.append(scores[:, tail_index])
+        for part in chunks(len(head_index), self.block_height):
+            rows = self._rows(head_index[part], rel_type[part], normalization)
+            extremes += rows.aminmax()
+            parts.append(rows[:, tail_index])
         truth = torch.cat(parts)
-        if self.normalization == "minmax":
-            truth = (truth - min(extremes)) / (max(extremes) - min(extremes)).clamp(min=1e-30)
+        if normalization == "minmax":
+            low, high = torch.stack(extremes).aminmax()
+            truth = (truth - low) / (high - low).clamp(min=_LEAST_SPAN)
         return self.ceiling * truth
 
     def observed_truth(self, hop: Hop) -> float:
@@ -129,15 +136,3 @@ class CQD(BeamSearch):
 
     def extra_repr(self) -> str:
         return f"beam={self.beam}, t_norm={self.t_norm!r}, normalization={self.normalization!r}"
-
-
-def _max_times(out: Tensor, truth: Tensor, block: Block) -> None:
-    """Raises ``out[query]`` to ``value * truth[row]`` for each pair. It is one sparse matmul with max for sum."""
-    query, count = block.query.unique_consecutive(return_counts=True)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch calls its CSR tensors a beta.
-        pairs = torch.sparse_csr_tensor(
-            offsets(count), block.row, block.value, (len(query), len(truth)), device=out.device, check_invariants=False
-        )
-    best = torch.sparse.mm(pairs, truth, "amax")
-    held = out.index_select(0, query)
-    out.index_copy_(0, query, torch.maximum(held, best, out=held))

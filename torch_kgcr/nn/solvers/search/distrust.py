@@ -14,14 +14,10 @@ class Distrust(CQD):
     their scored pairs use no observed link. It takes the arguments of :class:`CQD`, and needs ``observed``.
     """
 
-    def score_rows(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        scores = super().score_rows(head_index, rel_type)
-        if self.normalization != "minmax":
-            return scores
+    def _rows(self, head_index: Tensor, rel_type: Tensor, normalization: str) -> Tensor:
+        rows = super()._rows(head_index, rel_type, normalization)
         row, tail = self.observed.lookup(head_index, rel_type)
-        return scores.index_put((row, tail), scores.amin(1)[row])  # Min-max has no 0 but the lowest score.
-
-    def truth_of(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        truth = super().truth_of(scores, head_index, rel_type)
-        truth = truth.clone() if truth.requires_grad else truth
-        return truth.index_put_(self.observed.lookup(head_index, rel_type), truth.new_zeros(()))
+        false = (
+            rows.amin(1)[row] if normalization == "minmax" else rows.new_zeros(())
+        )  # Min-max has no 0 but the lowest.
+        return (rows.index_put if rows.requires_grad else rows.index_put_)((row, tail), false)

@@ -71,7 +71,7 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
         hop = algebra.hop(int(node.relation))
         rel, observed_truth = hop.rel_type[0], values.new_tensor(solver.observed_truth(hop))
         solver.at_anchors = isinstance(source, Beam)
-        truth = solver.link_truth(beam.entity, rel.expand_as(beam.entity), targets)
+        truth = solver.link_truth(beam.entity, rel.expand_as(beam.entity), targets, hop.negated)
         best, row = algebra.t_norm(beam.value[:, None], truth).max(0)
         origin, score = beam.entity[row], truth.gather(0, row[None])[0]
 
@@ -115,11 +115,12 @@ def _count(algebra: FuzzyAlgebra, node: Query) -> Tensor:
         add = torch.add if isinstance(node, Union) else torch.mul
         return reduce(add, counts) if counts else algebra.dense(walk(node, algebra))[0].double()
     before, (source, values, beam) = _count(algebra, node.source), _source(algebra, node)
-    rel, every = algebra.hop(int(node.relation)).rel_type[0], torch.arange(index.num_nodes, device=index.device)
+    hop = algebra.hop(int(node.relation))
+    rel, every = hop.rel_type[0], torch.arange(index.num_nodes, device=index.device)
     heads = values[0].nonzero()[:, 0]
     row, tail = index.lookup(heads, rel.expand_as(heads))
     count = torch.zeros_like(before).index_add_(0, tail, before[heads[row]])
     solver.at_anchors = isinstance(source, Beam)
     for part in beam.entity.split(64) if len(beam.entity) else ():
-        count += before[part] @ (solver.link_truth(part, rel.expand_as(part), every) > 0).double()
+        count += before[part] @ (solver.link_truth(part, rel.expand_as(part), every, hop.negated) > 0).double()
     return count * (algebra.dense(walk(node, algebra))[0] > 0)

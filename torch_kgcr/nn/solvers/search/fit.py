@@ -89,7 +89,7 @@ class FIT(QTO):
     def score_graphs(self, batch: QueryBatch) -> Tensor:
         shape, parts = batch.shape, []
         assert isinstance(shape, QueryGraph)
-        for rows in chunks(len(batch), fitting(4 * 64 * self.num_nodes)):
+        for rows in chunks(len(batch), fitting(4 * 64 * self.num_nodes, self.observed.device)):
             foldings = [_Folding(self, batch[rows], case) for case in shape.cases]
             values = [reduce(either, (folding.answers(own) for folding in foldings)) for own in shape.select]
             parts.append(torch.stack(values, dim=1))

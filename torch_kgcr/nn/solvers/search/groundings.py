@@ -24,9 +24,9 @@ _UNSUPPORTED = 0.3  # What scoring a grounding may add where no observed link he
 _LACKING = 0.05  # The factor on a grounding's priority for each of its next links that nothing observed could be.
 
 
-def searches_at_once(beam: int, num_nodes: int) -> int:
+def searches_at_once(beam: int, num_nodes: int, device: torch.device) -> int:
     """How many searches fit the memory budget together."""
-    return fitting(64 * num_nodes + 128 * min(beam, num_nodes) * (FOLLOWED + min(TAILS * beam, num_nodes)))
+    return fitting(64 * num_nodes + 128 * min(beam, num_nodes) * (FOLLOWED + min(TAILS * beam, num_nodes)), device)
 
 
 class GroundingSearch:

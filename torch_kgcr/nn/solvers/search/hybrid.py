@@ -1,6 +1,5 @@
 """The CQD-Hybrid solver."""
 
-import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -22,6 +21,8 @@ class CQDHybrid(CQD):
 
     Args:
         observed: The links to remember.
+        normalization: As in :class:`CQD`, but ``"auto"`` takes the plain softmax inside a negation. Observed links rule
+            answers out there, so predicted ones should count for little.
         max_known: Of the entities that observed links reach, the model scores the rows of this many, lowest ids
             first, or of ``beam`` if that is more. The observed links of all are followed.
 
@@ -36,6 +37,7 @@ class CQDHybrid(CQD):
     """
 
     ceiling = 0.9
+    _under_negation = "softmax"
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class CQDHybrid(CQD):
         observed: Data,
         beam: int = 64,
         t_norm: str = "product",
-        normalization: str = "softmax",
+        normalization: str = "auto",
         max_known: int = 512,
         *,
         num_relations: int | None = None,
@@ -53,24 +55,20 @@ class CQDHybrid(CQD):
         self.max_known = max_known
 
     def _beams(self, values: Tensor) -> tuple[Beam, Beam]:
-        """The entities whose rows are scored, and those whose observed links are followed."""
-        certain = Beam.where(values == 1, values)
-        rest = values.clone() if torch.is_grad_enabled() else values
-        rest[certain.query, certain.entity] = 0
-        best = Beam.best(rest, self.beam)
-        if rest is values:
-            values[certain.query, certain.entity] = 1
+        """The entities whose rows are scored, and those whose observed links are followed. Some are worth 0."""
+        is_certain = values == 1
+        certain, best = Beam.where(is_certain, values), Beam.top(values.masked_fill(is_certain, 0), self.beam)
         return best.join(certain.first(max(self.max_known, self.beam))), best.join(certain)
 
     def select(self, values: Tensor) -> Beam:
-        return self._beams(values)[0]
+        return self._beams(values)[0].positive()
 
     def followed(self, values: Tensor, beam: Beam) -> Tensor:
         return super().followed(values, beam).masked_fill_(values == 1, 1)
 
     def project(self, source: Tensor | Beam, hop: Hop) -> Tensor:
         scored, followed = (source, source) if isinstance(source, Beam) else self._beams(source)
-        return self.follow_observed(self._predict(scored, hop, isinstance(source, Beam)), followed, hop)
+        return self.follow_observed(self._predict(scored, hop), followed, hop)
 
     def observed_truth(self, hop: Hop) -> float:
         return 1.0

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph.sparse import expand_in_pieces, offsets
+from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
@@ -56,7 +57,8 @@ class QTO(BeamSearch):
     @contextmanager
     def caching(self) -> Iterator[None]:
         outer = self._cache
-        self._cache = outer if self._cached else RowCache(fitting(4 * 12), self.observed.device)
+        device = self.observed.device
+        self._cache = outer if self._cached else RowCache(fitting(4 * 12, device), device)
         try:
             with super().caching():
                 yield
@@ -79,7 +81,7 @@ class QTO(BeamSearch):
         size = len(hop.rel_type)
         out = torch.zeros(size, self.num_nodes, device=self.observed.device)
         # A beam can be as wide as the graph, so few queries have theirs listed at once.
-        for rows in [slice(0, size)] if isinstance(source, Beam) else chunks(size, fitting(128 * self.num_nodes)):
+        for rows in chunks(size, size if isinstance(source, Beam) else fitting(128 * self.num_nodes, out.device)):
             followed = source if isinstance(source, Beam) else Beam.best(source[rows], self.num_nodes)
             scored = followed if isinstance(source, Beam) or self.beam is None else self.select(source[rows])
             scored, followed = (beam._replace(query=beam.query + rows.start) for beam in (scored, followed))
@@ -127,12 +129,12 @@ class QTO(BeamSearch):
         scale = self.scale(softmax, head_index, rel_type)
         row, column = (softmax >= self.threshold / scale[:, None]).nonzero().T
         return (
-            torch.bincount(row, minlength=len(head_index)),
+            tally(row, len(head_index)),
             column,
             (softmax[row, column] * scale[row]).clamp(max=self.ceiling),
         )
 
-    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Tensor:
+    def link_truth(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor, negated: bool) -> Tensor:
         parts = []
         for rows in chunks(len(head_index), self.block_height):
             count, columns, values = self._entries(head_index[rows], rel_type[rows])
