@@ -6,11 +6,13 @@ import sys
 from unittest.mock import patch
 
 import pytest
+import torch
 import torch.distributed as dist
 
 from torch_kgcr import evaluate_links, evaluate_queries, hardness, load_model, read_graph, sample_queries, train
-from torch_kgcr.distributed import shared
+from torch_kgcr.distributed import process_group, rank, shared
 from torch_kgcr.nn import CQDHybrid
+from torch_kgcr.training import Schedule, Task, Trainer
 
 TORCHRUN = [
     sys.executable,
@@ -43,6 +45,23 @@ def results(model_file):
     return exact, [evaluate_links(model, kg)["mrr"] for model in models]
 
 
+class Disagreeing(Task):
+    """Its validation score falls in the first process, and rises in the second."""
+
+    def __init__(self):
+        self.module, self.calls = torch.nn.Linear(1, 1), 0
+
+    def batches(self, epoch):
+        return [torch.arange(2)]
+
+    def losses(self, batch):
+        yield self.module.bias.square().sum()
+
+    def validate(self, module):
+        self.calls += 1
+        return self.calls if rank() else -self.calls
+
+
 def torchrun(*arguments):
     return json.loads(subprocess.run([*TORCHRUN, *arguments], stdout=subprocess.PIPE, check=True, timeout=200).stdout)
 
@@ -70,11 +89,13 @@ def test_a_command_writes_and_prints_once(cli, tmp_path):
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
-    with shared():
-        found = results(sys.argv[1])
-    if dist.get_rank() == 0:  # Outside the block, one process may work alone.
-        assert evaluate_links(load_model(sys.argv[1]), read_graph("umls")) == found[0]["links"]
-        print(json.dumps(found))
-    dist.barrier()
-    dist.destroy_process_group()
+    sys.setswitchinterval(1.0)  # Gloo's threads then seldom get the GIL, which brings out a hang at the end.
+    with process_group(torch.device("cpu")):
+        with shared():
+            found = results(sys.argv[1])
+            (trainer := Trainer(Disagreeing(), Schedule(epochs=5, patience=1))).run()
+            assert len(trainer.history) == 2  # Both follow the first, or the second would wait for it for ever.
+        if dist.get_rank() == 0:  # Outside the block, one process may work alone.
+            assert evaluate_links(load_model(sys.argv[1]), read_graph("umls")) == found[0]["links"]
+            print(json.dumps(found))
+        dist.all_gather_object([None, None], "done")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,22 @@ from torch_kgcr.progress import track
 T = TypeVar("T")
 R = TypeVar("R")
 _SHARED = ContextVar("shared", default=False)
+# Processes finish their shares of a stage far apart, and NCCL's own limit is 10 minutes. torchrun ends all if one dies.
+_TIMEOUT = timedelta(hours=6)
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Joins the processes that ``torchrun`` started for the length of a block: by NCCL on GPUs, and else by Gloo."""
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
+    # On torch 2.6, a group that dies with its backend joins Gloo's threads while it holds the GIL. One of them may
+    # need the GIL to free the last tensor that was sent, and both then hang. A backend on its own releases the GIL.
+    backend = dist.group.WORLD._get_backend(device)  # type: ignore[union-attr]
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+        del backend
 
 
 @contextmanager

@@ -30,7 +30,11 @@ def test_run_does_the_main_job(cli, tmp_path):
         "run", "--epochs", 2, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
     )
     assert set(result["link_prediction"]["test"]) == METRICS
-    assert list(result["solvers"]) == ["cqd", "cqd-hybrid", "qto", "calibrated", "frequency", "paths", "distrust"]
+    published = [name + end for name in ("cqd", "cqd-hybrid", "qto") for end in ("", " (fusion)")]
+    assert list(result["solvers"]) == [*published, "calibrated", "frequency", "paths", "distrust"]
+    assert [found.get("predictor") for found in result["solvers"].values()] == ["bare", "fusion"] * 3 + ["fusion"] + [
+        None
+    ] * 3
     assert result["link_prediction"]["test"]["mrr"] > 0.6  # Chance is about 0.05.
     assert set(result["link_prediction"]["without_mirrors"]["test"]) == METRICS
     strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
@@ -40,7 +44,8 @@ def test_run_does_the_main_job(cli, tmp_path):
     }
     best = result["tuning"]["solvers_by_validation_mrr"][0]
     again = cli.json("evaluate", "umls", "--model", tmp_path / "model.safetensors", "--types", "2p,2i", "--pairs", 20)
-    assert (again["solver"], again["rows"]) == (best, result["solvers"][best]["rows"])
+    on_fusion = result["solvers"].get(f"{best} (fusion)", result["solvers"][best])
+    assert (again["solver"], again["rows"]) == (best, on_fusion["rows"])
 
 
 def test_generated_queries_are_audited_and_evaluated_as_they_are(cli, model_file, tmp_path):

@@ -114,7 +114,7 @@ def test_leaks_and_wrong_shapes_are_refused(model, umls):
 def test_an_interrupted_evaluation_resumes_to_the_same_ranks(model, umls, tmp_path, monkeypatch):
     queries, path = sample_queries(umls, ["1p", "2p", "2i"], 20), tmp_path / "ranks"
     whole, solver = CQD(model), CQD(model)
-    monkeypatch.setattr(query_evaluation, "fitting", lambda _: 20)
+    monkeypatch.setattr(query_evaluation, "fitting", lambda *_: 20)
     expected = evaluate_queries(whole, queries, umls).ranks
     monkeypatch.setattr(query_evaluation, "CHECKPOINT_SECONDS", 0)
 

@@ -111,7 +111,9 @@ def test_with_an_unbounded_beam_our_solver_is_the_noisy_or_of_all_groundings(nam
 @pytest.mark.parametrize("kind", [CalibratedCQD, CQDHybrid, FIT])
 def test_on_a_tree_the_search_over_groundings_gives_the_scores_of_the_walk(kind, spelling):
     observed, shape = graph_of(random_links(random.Random(0), 7, 2, 15), 7, 2), parse_graph(spelling)
-    solver = kind(ComplEx(7, 2, 4, init_scale=0.7), observed, **{} if kind is FIT else {"beam": 10**6})
+    # Min-max has no truth value for a single link: the walk takes its range over a beam, and the search over a row.
+    settings = {FIT: {}, CQDHybrid: {"beam": 10**6, "normalization": "softmax"}, CalibratedCQD: {"beam": 10**6}}[kind]
+    solver = kind(ComplEx(7, 2, 4, init_scale=0.7), observed, **settings)
     (tree,), (_, anchors, hops) = QuerySet.of([shape] * 10).batches, split_shape(shape)
     batch = replace(
         tree, shape=shape, anchors=torch.randint(7, (10, len(anchors))), relations=torch.randint(2, (10, len(hops)))

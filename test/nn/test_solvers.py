@@ -6,8 +6,9 @@ import torch
 from oracles import TableModel, answer_set, fuzzy, graph_of, random_case
 from torch_geometric.nn import kge
 
-from torch_kgcr import Entity, InputError, memory_budget, sample_queries
+from torch_kgcr import Entity, InputError, evaluate_links, evaluate_queries, memory_budget, sample_queries
 from torch_kgcr.nn import CQD, QTO, CalibratedCQD, ComplEx, CQDHybrid
+from torch_kgcr.training import train_solver
 
 N, R = 7, 2
 a, b = Entity(0).follow(0), Entity(1).follow(1, inverse=True)
@@ -72,10 +73,40 @@ def test_minmax_ranges_over_the_rows_of_the_beam():
     assert CQD(TableModel(table), beam=2, normalization="minmax")([a.follow(0)]).tolist() == [[0.5, 0.25, 0.5]]
 
 
+def test_by_default_a_positive_branch_takes_min_max_and_a_negated_one_a_softmax():
+    table = torch.zeros(3, 4, 3)
+    table[0, 0], table[1, 3] = torch.tensor([0.0, 4.0, 2.0]), torch.tensor([1.0, 2.0, 5.0]).log()
+    model, nothing = TableModel(table), graph_of([(2, 1, 2)], 3, 2)
+    # Min-max gives a 0, 1 and 0.5. The softmax of b is 1/8, 2/8 and 5/8, or 0.2, 0.4 and 1 of its largest.
+    assert CQD(model)([a & ~b])[0].tolist() == pytest.approx([0, 1 - 0.4, 0])
+    hybrid = [0, 0.9 * (1 - 0.9 * 2 / 8), 0.45 * (1 - 0.9 * 5 / 8)]
+    assert CQDHybrid(model, nothing)([a & ~b])[0].tolist() == pytest.approx(hybrid)
+
+
+@pytest.mark.parametrize("kind", [CQD, CQDHybrid])
+@pytest.mark.parametrize("types", ["2p,2i,3i,pi,ip", "2in,3in,inp,pin"])
+def test_the_default_is_within_a_hundredth_of_the_better_normalisation(kind, types, model, umls):
+    queries = sample_queries(umls, types, sampling="classic", num_queries=100)
+    auto, *others = (
+        evaluate_queries(kind(model, umls.observed("test"), 16, normalization=name), queries, umls).mean("all")
+        for name in ("auto", "softmax", "minmax")
+    )
+    assert auto > max(others) - 0.01
+
+
+def test_training_through_the_hybrid_improves_its_model(umls):
+    torch.manual_seed(0)
+    model, val = ComplEx(135, 46, 16, init_scale=0.3), sample_queries(umls, "2i", 20, split="val")
+    queries = sample_queries(umls, "1p,2p,2i", split="train", num_queries=300)
+    assert evaluate_links(model, umls)["mrr"] < 0.1  # Chance is about 0.05.
+    train_solver(CQDHybrid(model, umls.train, beam=4), umls, queries, val, epochs=6, lr=0.05, batch_size=150)
+    assert evaluate_links(model, umls)["mrr"] > 0.3
+
+
 def test_ties_in_a_beam_go_to_the_lower_id():
     table = torch.zeros(40, 4, 40)
     table[:, 1] = 9 * torch.eye(40)
-    scores = CQD(TableModel(table), beam=3)([a.follow(1)])[0]
+    scores = CQD(TableModel(table), beam=3, normalization="softmax")([a.follow(1)])[0]
     assert (scores > scores.min()).nonzero().flatten().tolist() == [0, 1, 2]
 
 
@@ -102,7 +133,7 @@ def test_hybrid_gives_one_to_easy_answers_alone(seed, normalization):
 
 ALL = [
     partial(CQD, beam=3),
-    partial(CQD, beam=3, normalization="minmax"),
+    partial(CQD, beam=3, normalization="softmax"),
     partial(CQDHybrid, beam=2),
     QTO,
     partial(CalibratedCQD, beam=3),

@@ -55,6 +55,7 @@ def compare(
         ]
     shown += [("Answers of several variables", report.tuple_table())] if "tuples" in tables else []
     leads = leads[leads["solver"] == (best := leads["solver"][0])].drop(columns="solver")
+    leads = leads[[report.on_equal_terms(best, other) for other in leads["against"]]]
     job.finish(
         result.summary,
         *shown,

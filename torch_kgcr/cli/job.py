@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 import logging
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import click
 import pandas as pd
 import torch
-import torch.distributed as dist
 
 from torch_kgcr import distributed
 from torch_kgcr.cli.terminal import show
@@ -25,9 +22,6 @@ from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.memory import memory_budget
 from torch_kgcr.workflows.common import graph_of, leads, log
-
-# Processes finish their shares of a stage far apart, and NCCL's own limit is 10 minutes. torchrun ends all if one dies.
-_TIMEOUT = timedelta(hours=6)
 
 
 @dataclass
@@ -74,10 +68,7 @@ def started(source: str, reading: dict[str, Any], device_name: str, memory: str,
         torch.cuda.set_device(device)
     with ExitStack() as stack:
         if shared:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
-            stack.callback(dist.destroy_process_group)
-            # On torch 2.6, that waits for gloo's threads with the GIL held, and they may need it to free a tensor.
-            stack.callback(time.sleep, 0.2)
+            stack.enter_context(distributed.process_group(device))
             stack.enter_context(distributed.shared())
         stack.enter_context(memory_budget(memory))
         stack.enter_context(warnings.catch_warnings(action="always", category=PartialModelWarning))

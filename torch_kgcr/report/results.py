@@ -38,6 +38,7 @@ class Report:
         published: Published MRR to set beside it.
         caveats: Sentences that a reader must know first.
         predictions: The links that the graph seems to lack. The page opens with them.
+        predictors: ``fusion`` or ``bare`` for the solvers that run on a fusion or on the predictor inside it.
     """
 
     title: str
@@ -54,6 +55,7 @@ class Report:
     published: pd.DataFrame | None = None
     caveats: list[str] = field(default_factory=list)
     predictions: Predictions | None = None
+    predictors: dict[str, str] = field(default_factory=dict)
 
     @property
     def hardness(self) -> Audit | None:
@@ -64,6 +66,14 @@ class Report:
     def on_all_links(self) -> bool:
         """Whether the model went on to train on the held-out links."""
         return self.record is not None and self.record.all_links
+
+    def predictor_of(self, solver: str) -> dict[str, str]:
+        """Returns what a summary says of the predictor under a ``solver``."""
+        return {"predictor": self.predictors[solver]} if solver in self.predictors else {}
+
+    def on_equal_terms(self, solver: str, other: str) -> bool:
+        """Returns false if one of ``solver`` and ``other`` has a fusion, and the other only the predictor inside it."""
+        return {self.predictors.get(solver), self.predictors.get(other)} != {"fusion", "bare"}
 
     def graph_table(self) -> pd.DataFrame:
         """Returns the graph's size and health."""
@@ -232,6 +242,7 @@ class Report:
         table = self.overview_table().set_index("solver")
         ranked = table["matched"].sort_values(ascending=False, kind="stable").index
         best, hardest = ranked[0], "all links missing"
+        ranked = [name for name in ranked if self.on_equal_terms(best, name)]
         if hardest in table:
             one, every = table.loc[best, ["one link missing", hardest]]
             sentences = [f"{best} has an MRR of {one:.2f} where one link is missing, and {every:.2f} where all are."]
@@ -246,6 +257,8 @@ class Report:
                 f"of {ranked[1]} (95% interval {lead['matched_low']:.3f} to {lead['matched_high']:.3f}){sure}."
             )
             rows = [row for row in self.solvers[best].rows() if row["reduces_to"] not in ("all", "balanced")]
+            if self.predictors.get(best) and self.predictors.get(best) == self.predictors.get(ranked[1]):
+                sentences[-1] += " Both have the same link predictor."
             if few := sum(row["queries"] < 10 for row in rows):
                 sentences[-1] += f" With under 10 queries in {few} of {len(rows)} strata, intervals may be too narrow."
         if hardest in table and "distrust" in table.index:

@@ -51,6 +51,7 @@ def compare(
         queries: The queries, or their file or folder. By default those of the graph's own folder, or else a sample.
         solvers: The solvers to run on each predictor. By default ``cqd``, ``cqd-hybrid``, ``calibrated`` and, up to
             2,000 entities, ``qto`` and, for query graphs, ``fit``. With several models, a name is ``model/solver``.
+            Of a fusion, a published solver takes the bare predictor, and as ``"cqd (fusion)"`` and so on the whole.
         scores: ``.npy`` files of scores made elsewhere. Or, by name, anything that
             :func:`~torch_kgcr.evaluate_queries` takes.
         tune: Whether to choose the settings of every solver first, on the same validation queries.
@@ -123,12 +124,14 @@ def compare(
         )
         baselines = methods.baselines(kg, split, next(predictors, None), cqd)
 
+        report.predictors = methods.predictor_kinds(ours)
         summary: dict[str, Any] = {"solvers": {}}
         clock.lap({})
         for name, method in (ours | given | baselines).items():
             results = report.solvers[name] = evaluate_queries(method, chosen, kg, split, seed=seed, progress=progress)
             flag = common.partial_flag(plan[name][1] if name in plan else None)
-            used = {"settings": saved_settings(method)} if isinstance(method, BeamSearch) else {}
+            used: dict[str, Any] = {"settings": saved_settings(method)} if isinstance(method, BeamSearch) else {}
+            used |= report.predictor_of(name)
             summary["solvers"][name] = clock.lap({"solver": name} | results.summary() | used | flag)
             summary |= flag
         common.note_stale(results)
@@ -145,12 +148,17 @@ def compare(
 
 def _plan(models: Mapping[str, Predictor], solvers: Sequence[str]) -> dict[str, tuple[str | None, Predictor]]:
     """The name of each method, with its solver and its model. A model that is a solver needs no other."""
-    solvers, plan = [name for name in solvers if name not in BASELINES], {}
+    solvers = [name for name in solvers if name not in BASELINES]
+    plan: dict[str, tuple[str | None, Predictor]] = {}
     for name in solvers:
         solver_named(name)
     for label, model in models.items():
-        for solver in [None] if isinstance(model, Solver) else solvers:
-            plan[label if solver is None else f"{label}/{solver}" if len(models) > 1 else solver] = solver, model
+        if isinstance(model, Solver):
+            plan[label] = None, model
+            continue
+        for solver in solvers:
+            for name, predictor in methods.on_predictors(solver, model).items():
+                plan[f"{label}/{name}" if len(models) > 1 else name] = solver, predictor
     return plan
 
 

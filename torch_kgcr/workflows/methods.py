@@ -8,20 +8,57 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.comparison import BASELINES
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.nn import CQD, FIT, AnswerFrequency, Distrust, Predictor, RelaxedPaths, Solver, make_solver
+from torch_kgcr.nn import (
+    CQD,
+    FIT,
+    AnswerFrequency,
+    BeamSearch,
+    Distrust,
+    Fusion,
+    Predictor,
+    RelaxedPaths,
+    Solver,
+    make_solver,
+)
 from torch_kgcr.nn.registry import settings_of
 from torch_kgcr.query import QueryGraph
 from torch_kgcr.symbolic import sample_queries
 from torch_kgcr.workflows.common import log
 
+_PUBLISHED = ("cqd", "cqd-hybrid", "qto", "fit")
 _EXACT_UP_TO = 2000  # Entities. On larger graphs, QTO alone would take longer than all the rest.
 
 
 def search_solvers(kg: KnowledgeGraph, queries: QuerySet | None = None) -> list[str]:
     """The names of the solvers that are tried on a predictor by default."""
-    shapes = [batch.shape for batch in (queries.batches if queries else ()) if isinstance(batch.shape, QueryGraph)]
-    exact = ["qto", "fit"] if shapes and all(FIT.takes(case) for shape in shapes for case in shape.cases) else ["qto"]
-    return ["cqd", "cqd-hybrid", *exact * (kg.num_nodes <= _EXACT_UP_TO), "calibrated"]
+    graphs = [batch for batch in (queries.batches if queries else ()) if isinstance(batch.shape, QueryGraph)]
+    exact = ["qto"] if kg.num_nodes <= _EXACT_UP_TO else []
+    if beyond := [batch.type for batch in graphs if not all(map(FIT.takes, batch.shape.cases))]:  # type: ignore[attr-defined]
+        log.info("fit is left out, since it cannot take queries of these types: %s.", ", ".join(beyond))
+    elif graphs and exact:
+        exact.append("fit")
+    return ["cqd", "cqd-hybrid", *exact, "calibrated"]
+
+
+def on_predictors(solver: str, model: Predictor) -> dict[str, Predictor]:
+    """The methods that a solver and a model make: the predictor of each, by its label.
+
+    A fusion remembers the observed links, which hides what CQD-Hybrid adds to CQD. So a published solver runs on the
+    predictor inside the fusion under its own name, as in its paper, and on the fusion too.
+    """
+    if isinstance(model, Fusion) and solver in _PUBLISHED:
+        return {solver: model.model, f"{solver} (fusion)": model}
+    return {solver: model}
+
+
+def predictor_kinds(solvers: Mapping[str, object]) -> dict[str, str]:
+    """``fusion`` or ``bare`` for each search, if a fusion and its own predictor are both in use."""
+    models = {name: solver.model for name, solver in solvers.items() if isinstance(solver, BeamSearch)}
+    kinds = {}
+    for fusion in (model for model in models.values() if isinstance(model, Fusion)):
+        if bare := [name for name, model in models.items() if model is fusion.model]:
+            kinds |= dict.fromkeys(bare, "bare") | {name: "fusion" for name, model in models.items() if model is fusion}
+    return kinds
 
 
 def unrolling_note(solvers: Mapping[str, object], queries: QuerySet) -> list[str]:

@@ -186,11 +186,18 @@ def run(
             names = methods.search_solvers(kg, test)
             if any(map(len, val.values())):
                 model.record.solvers = tune_solvers(model, kg, val, names, seed=seed, progress=progress)
+        solvers = {}
+        for name in names:
+            for label, predictor in methods.on_predictors(name, model).items():
+                own = {}  # The model's own settings are in its record. Its bare predictor gets the same search.
+                if predictor is not model and model.record.solvers:
+                    own, _ = tune_solver(name, predictor, kg, val, seed=seed, progress=progress)
+                solvers[label] = make_solver(name, predictor, kg.observed("test"), **own)
+        report.predictors = methods.predictor_kinds(solvers)
         summary["tuning"] = clock.lap({"solvers_by_validation_mrr": list(model.record.solvers)})
-        solvers = {name: make_solver(name, model, kg.observed("test")) for name in names}
         for name, solver in (solvers | methods.baselines(kg, "test", model, solvers["cqd"])).items():
             report.solvers[name] = evaluate_queries(solver, test, kg, seed=seed, progress=progress)
-            found = report.solvers[name].summary()
+            found = report.solvers[name].summary() | report.predictor_of(name)
             if len(report.classic):
                 report.classic_solvers[name] = evaluate_queries(solver, classic, kg, seed=seed, progress=progress)
                 found["classic_rows"] = report.classic_solvers[name].rows()

@@ -8,7 +8,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive, unknown
+from torch_kgcr.graph import QuerySet
 from torch_kgcr.memory import chunks, fitting
+from torch_kgcr.nn.binding import sharing_parameters
 from torch_kgcr.nn.predictors.protocol import Predictor
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch, softmax_
@@ -65,6 +67,12 @@ class CQD(BeamSearch):
         if self.normalization != "auto":
             return self.normalization
         return self._under_negation if negated else "minmax"
+
+    def loss(self, queries: QuerySet) -> Tensor:
+        """As in :class:`BeamSearch`. ``"auto"`` trains through the softmax, since min-max gives a feeble gradient."""
+        solver = sharing_parameters(self)
+        solver.normalization = "softmax" if self.normalization == "auto" else self.normalization
+        return BeamSearch.loss(solver, queries)
 
     def kind_of(self, hop: Hop) -> str:
         return self._normalization(hop.negated)
