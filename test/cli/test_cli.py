@@ -124,6 +124,13 @@ def test_ask_and_explain(cli, model_file, model, umls):
         (["train", "umls", "--out", "MODEL", "--optimizer", "adamm"], "did you mean 'adam'"),
         (["info", "umls", "--encoding", "latin-99"], "unknown --encoding"),
         (["ask", "umls", "SELECT ?x { ?x :causes+ ?x }"], "not supported"),
+        (["predict", "umls", "--head", "virus", "--head=bird"], "--head is given 2 times"),
+        (["run", "--fusion", "--no-fusion"], "--fusion/--no-fusion is given 2 times"),
+        (["export", "MODEL", "--out", "a.csv", "--out", "b.csv"], "--out is given 2 times"),
+        (["predict", "umls", "--effort", "inf"], "--effort takes finite numbers"),
+        (["predict", "umls", "--missing", "nan"], "--missing takes finite numbers"),
+        (["train", "umls", "--out", "MODEL", "--lr", "1e999"], "--lr takes finite numbers"),
+        (["generate", "umls", "--out", "MODEL", "--weights", "1p=inf"], "--weights takes finite numbers"),
     ],
 )
 def test_bad_input_gets_one_message(arguments, message, cli, model_file):

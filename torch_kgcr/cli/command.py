@@ -1,7 +1,9 @@
 """What turns a function into a subcommand."""
 
 import functools
+import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +19,33 @@ _READING += ("where", "ignore", "entity_types", "splits", "names", "relation_nam
 
 class _BadInput(click.ClickException):
     exit_code = 2
+
+
+class StrictCommand(click.Command):
+    """Refuses two things that click lets through: a second value, which would replace the first, and inf or nan."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # The shell is completing a line that is not finished.
+            return super().parse_args(ctx, args)
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option, count in Counter(given).items():
+            name = "/".join([*option.opts, *option.secondary_opts])
+            if count > 1 and _keeps_last_value(option):
+                raise _BadInput(f"{name} is given {count} times, and takes one value; give it once")
+            if not _is_finite(ctx.params.get(option.name or "")):
+                raise _BadInput(f"{name} takes finite numbers only, and not inf or nan")
+        return rest
+
+
+def _keeps_last_value(option: click.Parameter) -> bool:
+    is_switch = isinstance(option, click.Option) and option.is_flag and not option.secondary_opts
+    return not (option.multiple or is_switch)
+
+
+def _is_finite(value: object) -> bool:
+    numbers = value.values() if isinstance(value, dict) else [value]
+    return all(math.isfinite(number) for number in numbers if isinstance(number, float))
 
 
 @contextmanager
@@ -58,6 +87,7 @@ def command(*decorators: options.Decorator, graph: str | None = None) -> Callabl
                 function(job, **{name: value for name, value in arguments.items() if value is not None})
 
         argument = click.argument("graph") if graph is None else click.argument("graph", default=graph)
-        return click.command()(options.together(argument, *decorators, options.running, options.reading)(start))
+        with_options = options.together(argument, *decorators, options.running, options.reading)
+        return click.command(cls=StrictCommand)(with_options(start))
 
     return decorate

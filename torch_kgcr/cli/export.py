@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from torch_kgcr.cli import options
-from torch_kgcr.cli.command import without_tracebacks
+from torch_kgcr.cli.command import StrictCommand, without_tracebacks
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @click.argument("model", type=options.PATH)
 @click.option("--out", type=options.PATH, required=True, metavar="FILE", help="A .csv, .tsv, .xlsx or .parquet file.")
 @click.option("--relations", is_flag=True, help="Write the relations' embeddings in place of the entities'.")
