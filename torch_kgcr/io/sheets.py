@@ -10,10 +10,12 @@ import pandas as pd
 from torch_kgcr.atomic import atomic
 from torch_kgcr.errors import InputError, import_extra
 from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.io.escapes import escape
 
 KINDS = (".csv", ".tsv", ".xlsx", ".parquet")
 _FORMULA = r"^(\s*(?:[=@]|[+\-](?!\d*\.?\d+(?:[eE][+\-]?\d+)?$))|[\t\r])"
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
+_EXCEL_DIGITS = 15  # Excel rounds a number to this many.
 
 
 def with_names(kg: KnowledgeGraph, ids: Mapping[str, str]) -> dict[str, str]:
@@ -67,10 +69,16 @@ def write_sheet(table: pd.DataFrame, path: Path, note: str = "") -> None:
             guarded(table).to_csv(scratch, sep="," if kind == ".csv" else "\t", index=False, lineterminator="\n")
 
 
+def _fits_a_cell(value: Any) -> bool:
+    """Whether Excel keeps a value as it is. Any other is written as text."""
+    if isinstance(value, int):
+        return abs(value) < 10**_EXCEL_DIGITS
+    return isinstance(value, float | None) or getattr(value, "tzinfo", True) is None  # Excel has no time zones.
+
+
 def _write_workbook(table: pd.DataFrame, path: Path, note: str) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.styles import Font
     from openpyxl.utils import get_column_letter
 
@@ -94,9 +102,9 @@ def _write_workbook(table: pd.DataFrame, path: Path, note: str) -> None:
         sheet.column_dimensions[get_column_letter(i)].width = 3 + min(70, max(7, len(str(name)), longest.get(name, 0)))
 
     def cell(value: Any, bold: bool = False) -> Any:
-        if isinstance(value, int | float | None) or getattr(value, "tzinfo", True) is None:  # Excel has no time zones.
+        if _fits_a_cell(value):
             return value
-        made = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda code: repr(code[0])[1:-1], str(value)))
+        made = WriteOnlyCell(sheet, escape(str(value)))
         made.data_type, made.font = "s", Font(bold=bold)
         return made
 
@@ -104,5 +112,5 @@ def _write_workbook(table: pd.DataFrame, path: Path, note: str) -> None:
     for row in table.astype(object).where(table.notna(), None).itertuples(index=False):
         sheet.append(list(map(cell, row)))
     if note:
-        book.create_sheet("about").append([note])
+        book.create_sheet("about").append([escape(note)])
     book.save(path)

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from torch_kgcr.errors import InputError, import_extra, unknown
+from torch_kgcr.io.escapes import unescape
 from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, plain_name
 from torch_kgcr.io.layout import NESTED, Format, header_line
 
@@ -146,7 +147,9 @@ def read_sheets(path: File) -> dict[str, list[list[str]]]:
         book = openpyxl.load_workbook(content, data_only=True)
     except (zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"{path} is truncated or not an Excel workbook ({error})") from error
-    return {page.title: [list(map(_cell_text, row)) for row in page.values] for page in book.worksheets}
+    return {
+        page.title: [[unescape(_cell_text(value)) for value in row] for row in page.values] for page in book.worksheets
+    }
 
 
 def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
