@@ -46,7 +46,6 @@ def test_prefix_and_limit():
     [
         ("SELECT ?x { ?x :r ?y FILTER NOT EXISTS { ?x :s ?z FILTER NOT EXISTS { ?z :s ?y } } }", "inside a negation"),
         ("SELECT ?x { { :a :r ?x } UNION { :b :r ?y } }", "a branch of the union has no .* \\?x"),
-        ("SELECT ?x { { ?x :r ?y } UNION { ?x :s :a } MINUS { ?y :s ?x } }", "a branch that lacks it"),
         ("SELECT ?x { MINUS { :b :r ?x } :a :r ?x }", "MINUS that shares no variable"),
         ("SELECT ?x { :a ?p ?x }", "variable as a relation"),
         ("SELECT ?x { :a :r+ ?x }", "operator \\+"),
@@ -95,6 +94,8 @@ HAND_WRITTEN = [
     "?x :r0 ?a FILTER NOT EXISTS { ?x :r1 ?y . ?y :r0 :e0 } FILTER NOT EXISTS { ?y :r1 ?x . :e1 :r0 ?y }",
     "?x :r0 ?a MINUS { ?x :r1 ?y MINUS { ?y :r0 :e2 } }",
     "{ :e0 :r0 ?y . ?y :r0 ?x } UNION { ?y :r1 :e1 . ?x :r0 ?y }",
+    "{ ?x :r0 ?y } UNION { ?x :r1 :e1 } MINUS { ?y :r1 ?x }",
+    "{ ?x :r0 ?y } UNION { ?x :r1 :e1 } FILTER NOT EXISTS { ?x :r0 ?y . ?y :r1 :e2 }",
 ]
 
 
@@ -112,3 +113,20 @@ def test_known_answers_equal_rdflibs(seed, tmp_path):
         assert {answer.entity for answer in ask(kg, prefix * (i % 2) + text.removeprefix(prefix))} == expected, text
         if i < len(trees):
             assert expected == {f"http://ex.org/e{e}" for e in answer_set(trees[i], links, 6)}
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        # The first branch leaves ?x unbound, so MINUS keeps its solution, which then joins with c r c.
+        ("{ :a :q ?y } UNION { ?x :p ?y } MINUS { ?x :r ?x } ?x :r ?z", ["c"]),
+        ("{ :a :q ?y } UNION { ?x :r ?y } MINUS { ?x :r ?x } ?x :r ?z", ["c"]),
+        ("{ :c :q ?y } UNION { ?x :r ?y } MINUS { ?x :r ?x } ?x :r ?z", []),
+        # For a filter, an unbound ?x is free, and c r c removes the first branch's solution.
+        ("{ { :a :q ?y } UNION { ?x :p ?y } FILTER NOT EXISTS { ?x :r ?x } } ?x :p|:q ?z", ["a"]),
+        ("{ { :a :q ?y } UNION { ?x :r ?y } FILTER NOT EXISTS { ?x :r ?x } } ?x :p ?z", []),
+    ],
+)
+def test_a_negation_shares_only_the_variables_that_a_branch_of_a_union_binds(where, expected):
+    kg = read_graph([("a", "p", "b"), ("c", "r", "c"), ("a", "q", "d")], split=False)
+    assert [answer.entity for answer in ask(kg, f"SELECT ?x {{ {where} }}")] == expected

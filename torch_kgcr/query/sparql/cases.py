@@ -44,7 +44,6 @@ def query_graph(patterns: list[Pattern], selected: Sequence[str], taken: Sequenc
             )
         if not all(set(shared.values()) <= set(variables_in(case.links)) for case in inner):
             raise refuse("a negated UNION with a branch that lacks a shared variable")
-        outer.update(dict.fromkeys((case.links for case in inner), tuple(shared.values())))
         return [Case((), tuple(case.links for case in inner))]
 
     def every(group: list[Pattern], variable: Scope) -> list[Case]:
@@ -53,11 +52,7 @@ def query_graph(patterns: list[Pattern], selected: Sequence[str], taken: Sequenc
             cases = _both(cases, one(pattern, variable))
         return cases
 
-    outer: dict[tuple[Atom, ...], tuple[Variable, ...]] = {}
     cases = every(patterns, scope({name: Variable(name) for name in taken}))
-    for case in cases:
-        for variable in (own for group in case.negated for own in outer[group] if own not in case.variables):
-            raise refuse(f"a negation of {variable} beside a UNION with a branch that lacks it")
     return QueryGraph.of(map(Variable, selected), cases)
 
 

@@ -17,6 +17,7 @@ from torch_kgcr.query.sparql.patterns import (
     Term,
     Triple,
     Values,
+    branches_binding,
     grow,
     refuse,
     variables_of,
@@ -198,21 +199,39 @@ class _Reader:
                 values = [self.term(row[0] if isinstance(row, list | ParseResults) else row) for row in part.value]
                 patterns.append(Values(str(part.var[0]), [value for value in values if isinstance(value, Entity)]))
             elif part.name == "MinusGraphPattern":  # It sees the patterns before it, and a filter its whole group.
-                patterns.append(self.negation("MINUS", self.group(part.graph, outer), variables_of(patterns), outer))
+                patterns = self.without("MINUS", part.graph, patterns, outer)
             elif part.name == "Filter":
                 filters.append(_not_exists(part.expr))
             else:
                 raise refuse(_PARTS.get(part.name, "VALUES of no or several variables"))
-        scope = variables_of(patterns)
-        return patterns + [
-            self.negation("FILTER NOT EXISTS", self.group(f, outer | scope), scope, outer) for f in filters
-        ]
+        for node in filters:
+            patterns = self.without("FILTER NOT EXISTS", node, patterns, outer)
+        return patterns
 
-    def negation(self, keyword: str, inner: list[Pattern], scope: set[str], outer: set[str]) -> Negated:
-        shared = variables_of(inner) & (scope | outer)
-        if not shared & scope and (keyword == "MINUS" or not scope):  # Such a MINUS would remove nothing.
+    def without(self, keyword: str, node: Any, patterns: list[Pattern], outer: set[str]) -> list[Pattern]:
+        """``patterns``, and the negation of the group ``node``.
+
+        A solution shares only the variables that it binds, so each branch of a UNION may get a negation of its own.
+        """
+        is_minus = keyword == "MINUS"
+
+        def negation(scope: set[str]) -> Negated:
+            inner = self.group(node, outer if is_minus else outer | scope)
+            return Negated(variables_of(inner) & (scope | outer), inner)
+
+        scope = variables_of(patterns)
+        whole = negation(scope)
+        if not whole.variables & scope and (is_minus or not scope):  # Such a MINUS would remove nothing.
             raise refuse(f"a {keyword} that shares no variable with a positive pattern (nothing but negation)")
-        return Negated(shared, inner)
+        branches = branches_binding(patterns, whole.variables - outer)
+        if len(branches) == 1:
+            return [*patterns, whole]
+        groups = []
+        for branch in branches:
+            own = negation(variables_of(branch))
+            removes_nothing = is_minus and not own.variables
+            groups.append(branch if removes_nothing else [*branch, own])
+        return [Alternatives(groups)]
 
     def term(self, node: Any) -> Term:
         match type(node).__name__, getattr(node, "name", None):

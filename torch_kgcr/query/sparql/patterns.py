@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.query.graph import check_cases
 from torch_kgcr.query.tree import AnyEntity, Entity, Intersection, Negation, Query, Union
 
 Term = str | Entity  # A string is a variable.
@@ -73,6 +74,29 @@ Pattern = Triple | Values | Negated | Alternatives
 def variables_of(patterns: list[Pattern]) -> set[str]:
     """The variables that these patterns bind."""
     return {variable for pattern in patterns for variable in pattern.variables}
+
+
+def always_bound(patterns: list[Pattern]) -> set[str]:
+    """The variables that every solution of these patterns binds. Only some branches of a UNION may bind the others."""
+    bound: set[str] = set()
+    for pattern in patterns:
+        if isinstance(pattern, Alternatives):
+            bound |= set.intersection(*map(always_bound, pattern.groups))
+        elif not isinstance(pattern, Negated):
+            bound |= pattern.variables
+    return bound
+
+
+def branches_binding(patterns: list[Pattern], variables: set[str]) -> list[list[Pattern]]:
+    """The patterns as the branches of one UNION, in each of which each of ``variables`` is always or never bound."""
+    uncertain = variables - always_bound(patterns)
+    for union in patterns:
+        if isinstance(union, Alternatives) and union.variables & uncertain:
+            rest = [pattern for pattern in patterns if pattern is not union]
+            branches = [branch for group in union.groups for branch in branches_binding(group + rest, variables)]
+            check_cases(len(branches))
+            return branches
+    return [patterns]
 
 
 def grow(patterns: list[Pattern], root: str, given: dict[str, Query] | None = None) -> Query:
