@@ -194,13 +194,34 @@ def test_a_default_benchmark_has_what_other_loaders_open_and_no_type_that_they_l
         (("e", ("r", "r", "n")), hop),
         (hop, hop, ("u",)),
         ((hop, hop, ("u",)), ("r",)),
+        ((negated, negated), ("n",)),
+        ((negated, negated), ("n", "r")),
     }
     for split in ("valid", "test"):
         assert load(f"{split}-queries").keys() == betae
         assert set().union(*load(f"{split}-queries").values()) < load(f"{split}-hard-answers").keys()
+    hard, easy = load("test-hard-answers"), load("test-easy-answers")
+    for (a, (r,)), (b, (s,)), union in load("test-queries")[hop, hop, ("u",)]:
+        plain, de_morgan = ((a, (r,)), (b, (s,)), union), (((a, (r, -2)), (b, (s, -2))), (-2,))
+        assert (hard[de_morgan], easy[de_morgan]) == (hard[plain], easy[plain])
+    for ((a, (r,)), (b, (s,)), union), (last,) in load("test-queries")[(hop, hop, ("u",)), ("r",)]:
+        plain, de_morgan = (((a, (r,)), (b, (s,)), union), (last,)), (((a, (r, -2)), (b, (s, -2))), (-2, last))
+        assert (hard[de_morgan], easy[de_morgan]) == (hard[plain], easy[plain])
     train = {(e, (r,), a) for (e, (r,)), found in load("train-answers").items() for a in found}
     assert load("train-queries") == {hop: set(load("train-answers"))} and len(train) == 2 * 5216
     assert cli.json("audit", tmp_path)["rows"] == made["rows"] and len(made["types"]) == 16
+
+
+@pytest.mark.parametrize(
+    ("types", "drawn"),
+    [(None, ["2p", "3p", "2i", "3i", "2in", "3in", "inp", "pin", "pni"]), (["2p", "2u1p"], ["2p"]), (["ip"], [])],
+)
+def test_training_queries_follow_betaes_protocol(types, drawn, umls, tmp_path):
+    workflows.generate(umls, tmp_path, types=types, pairs=1, sampling="classic", train_queries=3)
+    links = umls.to_frame().query("split == 'train'")
+    one_hop = sum(len(links[[end, "relation"]].drop_duplicates()) for end in ("head", "tail"))
+    sizes = {batch.type: len(batch) for batch in read_queries(tmp_path, umls, "train").batches}
+    assert sizes == {"1p": one_hop} | dict.fromkeys(drawn, 3)
 
 
 def test_compare_names_models_by_their_folders_and_distrusts_a_saved_cqd(model, umls, tmp_path):

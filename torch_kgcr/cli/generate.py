@@ -48,7 +48,7 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> dict[st
         type=click.IntRange(min=0),
         default=0,
         metavar="N",
-        help="Training queries a type (all of 1p).",
+        help="Training queries a type, beside all of 1p. None are of ip, pi, 2u or up.",
     ),
     click.option("--gzip", "compress", is_flag=True, help="Gzip the files."),
     click.option("--overwrite", is_flag=True, help="Replace a benchmark that is there."),

@@ -25,6 +25,7 @@ from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.plus_h import one_hop_queries
 
 BETAE_TYPES = set(QUERY_TYPES) - {"4p", "4i"}
+_DE_MORGAN_TYPES = ("2u", "up")  # BetaE evaluates these in both forms.
 
 
 def check_destination(folder: str | Path, overwrite: bool) -> None:
@@ -53,6 +54,7 @@ def write_queries(
 
     :func:`read_queries` gives the queries back in the same order.
     True answers that a set does not list as hard go to the easy-answers file, as in the published +H sets.
+    Validation and test queries of ``2u`` and ``up`` are also written in De Morgan's form, as BetaE's are.
     Query graphs, which BetaE's files cannot hold, go to ``test-query-graphs.jsonl`` and its like.
 
     Args:
@@ -113,10 +115,15 @@ def _write_trees(folder: Path, index: TripleIndex, queries: QuerySet, end: str, 
     listed, size, split = queries.hard[:2], index.num_nodes, queries.split
     main, extra = (defaultdict(set) for _ in range(2))  # type: ignore[var-annotated]
     order: dict[int, object] = {}
+    de_morgan: dict[object, object] = {}
     for batch in queries.batches:
         structure, tuples = to_tuples(batch)
         (extra if portable and batch.type not in BETAE_TYPES else main)[structure].update(tuples)
         order |= zip(batch.position.tolist(), tuples, strict=True)
+        if split != "train" and batch.type in _DE_MORGAN_TYPES:
+            structure, copies = to_tuples(batch, de_morgan=True)
+            main[structure].update(copies)
+            de_morgan |= zip(tuples, copies, strict=True)
 
     def answers(easy: bool) -> Iterator[tuple[object, set[int]]]:
         for part in (batch[rows] for batch in queries.batches for rows in chunks(len(batch), 1024)):
@@ -127,7 +134,10 @@ def _write_trees(folder: Path, index: TripleIndex, queries: QuerySet, end: str, 
                 keys = (true := query * size + answer)[~find(keys, true)[1]]
             ends = torch.bincount(keys // size, minlength=len(part)).cumsum(0).tolist()
             sets = (set(ids.tolist()) for ids in np.split((keys % size).cpu().numpy(), ends[:-1]))
-            yield from zip(map(order.get, part.position.tolist()), sets, strict=True)
+            for key, found in zip(map(order.get, part.position.tolist()), sets, strict=True):
+                yield key, found
+                if key in de_morgan:
+                    yield de_morgan[key], found
 
     dump(main, folder / (query_files(split)[0] + end))
     if extra:

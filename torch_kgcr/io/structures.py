@@ -96,8 +96,8 @@ def _tree(structure: Any, leaves: Iterator[int]) -> Query:
     return Union.of(branches)
 
 
-def to_tuples(batch: QueryBatch) -> tuple[Any, list[Any]]:
-    """A batch's structure, and its queries."""
+def to_tuples(batch: QueryBatch, de_morgan: bool = False) -> tuple[Any, list[Any]]:
+    """A batch's structure, and its queries. With ``de_morgan``, a union is a negated intersection of negations."""
     anchors, relations = batch.anchors.T.tolist(), (2 * batch.relations + batch.inverse).T.tolist()
 
     def leaf(letter: str, values: Any = None) -> tuple[Any, Any]:
@@ -116,7 +116,10 @@ def to_tuples(batch: QueryBatch) -> tuple[Any, list[Any]]:
         if not node.children:
             return nest([leaf("e", anchors[int(node.name)]) if isinstance(node, Entity) else leaf("x"), nest(steps)])
         # BetaE lists the longest branch first, negated or not.
-        branches = [convert(branch) for branch in sorted(node.children, key=lambda b: -len(split_shape(b).hops))]
+        children = sorted(node.children, key=lambda branch: -len(split_shape(branch).hops))
+        if de_morgan and isinstance(node, Union):
+            return nest([nest([convert(~branch) for branch in children]), nest([leaf("n"), *steps])])
+        branches = [convert(branch) for branch in children]
         junction = nest(branches + [nest([leaf("u")])] * isinstance(node, Union))
         return nest([junction, nest(steps)]) if steps else junction
 

@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import QuerySet
+from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.io.betae_writer import BETAE_TYPES, check_destination, write_queries
+from torch_kgcr.query import QUERY_TYPES, parse_shape, shape_name
+from torch_kgcr.query.shapes import type_names
 from torch_kgcr.symbolic import Audit, hardness
+from torch_kgcr.symbolic.plus_h import one_hop_queries
 from torch_kgcr.workflows import common
 from torch_kgcr.workflows.common import Clock, Graph, PathLike, Result
+
+_UNSEEN_TYPES = {"ip", "pi", "2u", "up"}  # BetaE evaluates on these, to measure how a method generalises.
 
 
 def audit_summary(labels: Audit) -> dict[str, Any]:
@@ -82,7 +87,8 @@ def generate(
             :func:`~torch_kgcr.write_queries` says.
         pairs: The pairs of each stratum or, in classic sampling, of each type.
         weights: Factors on ``pairs``, by stratum.
-        train_queries: The training queries of each type. With 0, every ``1p`` query of the training links.
+        train_queries: The training queries of each type, beside every ``1p`` query of the training links. As in
+            BetaE's protocol, there are none of ``ip``, ``pi``, ``2u`` and ``up``.
         compress: Whether to gzip the files.
         overwrite: Whether a benchmark that is there may be replaced.
         progress: Whether to show bars.
@@ -101,7 +107,7 @@ def generate(
         if len(sets[0]) == 0:
             raise InputError("the graph has no test query of these types; try simpler --types")
         if train_queries:
-            sets.append(common.sample(kg, types, pairs, split="train", num_queries=train_queries, **sampling))
+            sets.append(_sample_training_queries(kg, types, train_queries, sampling))
         labels = hardness(sets[0], kg.observed("test"), kg.test, progress=progress)
         if common.leads():
             write_queries(out, kg, sets, overwrite=overwrite, compress=compress, portable=types is None)
@@ -117,3 +123,16 @@ def generate(
     ]
     summary = audit_summary(labels) | {"strata": labels.concentration(kg), "short": short}
     return clock.result(summary, common.new_report(kg, audit=labels))
+
+
+def _sample_training_queries(
+    kg: KnowledgeGraph, types: Sequence[str] | None, count: int, sampling: Mapping[str, Any]
+) -> QuerySet:
+    """Every ``1p`` query, and ``count`` of each other type that may be trained on: by default, BetaE's ten in all."""
+    if types is None:
+        types = [name for name in QUERY_TYPES if name in BETAE_TYPES]
+    drawn = [name for name in type_names(types) if shape_name(parse_shape(name)) not in {"1p", *_UNSEEN_TYPES}]
+    one_hop = one_hop_queries(kg.index("train"), "train")
+    if not drawn:
+        return one_hop
+    return QuerySet.cat([one_hop, common.sample(kg, drawn, count, split="train", num_queries=count, **sampling)])
