@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.datasets import FB15k_237
 
 from torch_kgcr import InputError, read_graph
 from torch_kgcr.explain import ask
@@ -211,3 +212,20 @@ def test_rel_link_pred_data_keeps_its_splits_and_loses_its_inverses():
         data[f"{stem}_edge_index"], data[f"{stem}_edge_type"] = torch.tensor([[0], [tail]]), torch.tensor([0])
     rows = read_graph(data).to_frame().to_numpy().tolist()
     assert rows == [["0", "0", "1", "train"], ["0", "0", "2", "val"], ["0", "0", "3", "test"]]
+
+
+def test_a_pyg_dataset_that_loads_one_split_gives_all_three(tmp_path):
+    (tmp_path / "raw").mkdir()
+    for stem, text in {"train": "a\tr\tb\nb\tr\tc\n", "valid": "c\tr\ta\n", "test": "a\ts\tc\n"}.items():
+        (tmp_path / "raw" / f"{stem}.txt").write_text(text)
+    train, val, test = (FB15k_237(str(tmp_path), split) for split in ("train", "val", "test"))
+    rows = [["0", "0", "1", "train"], ["1", "0", "2", "train"], ["2", "0", "0", "val"], ["0", "1", "2", "test"]]
+    for source in (train, test, (train, val, test), {"train": train, "val": val, "test": test}):
+        assert read_graph(source).to_frame().to_numpy().tolist() == rows
+    assert train[0].num_edges == 2  # The caller's dataset still holds its own split.
+
+
+@pytest.mark.parametrize("part", [pd.DataFrame(LINKS), LINKS, pd.DataFrame(LINKS).to_numpy(), nx.path_graph(3), Data()])
+def test_a_list_of_tables_is_not_a_list_of_triples(part):
+    with pytest.raises(InputError, match="a list of 2 graphs or tables; join them"):
+        read_graph([part, part])

@@ -88,7 +88,7 @@ def read_graph(
     """
     ignore = [ignore] if isinstance(ignore, str) else ignore
     options = Format(columns, header, delimiter, encoding, sheet, spaces, where, ignore, entity_types, splits, temporal)
-    source = graph_path(source) if isinstance(source, str | os.PathLike) else objects.from_dataset(source)
+    source = _opened(objects.stored_splits(source))
     is_betae = isinstance(source, File) and betae.is_betae(source)
     parts = {} if is_betae or isinstance(source, KnowledgeGraph) else _parts(source)
     of_links = Descriptions()
@@ -140,6 +140,11 @@ def graph_path(source: str | os.PathLike[str]) -> File:
     return unzipped(path)
 
 
+def _opened(source: Any) -> Any:
+    """The file that a path stands for, or the graph that a dataset holds."""
+    return graph_path(source) if isinstance(source, str | os.PathLike) else objects.from_dataset(source)
+
+
 def _parts(source: Any) -> dict[str, Any]:
     """The source of each split that there is. A source in one piece is ``train``."""
     if isinstance(source, File) and source.is_dir():
@@ -150,18 +155,14 @@ def _parts(source: Any) -> dict[str, Any]:
         return {name: unzipped(path) for name, path in files.items()}
     if all(hasattr(source, name) for name in ("training", "validation", "testing")):
         source = {"train": source.training, "val": source.validation, "test": source.testing}
-    if isinstance(source, tuple | list) and len(source) == 3 and objects.has_ids(source[0]):
+    if isinstance(source, tuple | list) and len(source) == 3 and objects.has_ids(objects.from_dataset(source[0])):
         source = dict(zip(SPLITS, source, strict=True))
     if objects.has_ids(source) or not isinstance(source, Mapping):
         return {"train": source}
     parts = {split_name(name): part for name, part in source.items() if part is not None}
     if "train" not in parts:
         raise InputError("the graph has no train split")
-    return {
-        name: graph_path(parts[name]) if isinstance(parts[name], str | os.PathLike) else parts[name]
-        for name in SPLITS
-        if name in parts
-    }
+    return {name: _opened(parts[name]) for name in SPLITS if name in parts}
 
 
 def _from_tables(parts: dict[str, Any], options: Format, found_in: Descriptions) -> tuple[KnowledgeGraph, bool]:

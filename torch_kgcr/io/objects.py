@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from torch_geometric.data import Data, Dataset, HeteroData
+from torch_geometric.data import Data, Dataset, HeteroData, InMemoryDataset
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, to_data
 from torch_kgcr.graph.edges import check_splits_known, edge_masks
+from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
 from torch_kgcr.graph.pyg_splits import has_splits, label_key
 from torch_kgcr.io.layout import RELATIONS, ROLES, word
 
@@ -30,6 +32,24 @@ def from_dataset(source: Any) -> Any:
     if len(source) != 1:
         raise InputError(f"the dataset holds {len(source):,} graphs; pass one of them, such as dataset[0]")
     return getattr(source, "kg", source[0])
+
+
+def stored_splits(source: Any) -> Any:
+    """The graph of each split, of a PyG dataset that stores three and loads one, as ``FB15k_237`` does.
+
+    Any other source is returned as it is.
+    """
+    if not isinstance(source, InMemoryDataset) or source.root is None or not source.has_process or len(source) != 1:
+        return source
+    paths = {SPELLINGS.get(Path(path).stem.removesuffix("_data")): path for path in source.processed_paths}
+    if paths.keys() != set(SPLITS):
+        return source
+    graphs = {}
+    for split, path in paths.items():
+        part = copy(source)
+        part.load(path)
+        graphs[split] = part[0]
+    return graphs
 
 
 def from_ids(sources: list[Any]) -> KnowledgeGraph:
@@ -140,9 +160,21 @@ def as_frame(source: Any) -> pd.DataFrame:
     if not isinstance(source, Iterable):
         raise InputError(f"cannot read a graph from {type(source).__name__}")
     rows = source.tolist() if hasattr(source, "tolist") else list(source)
+    if any(map(_is_graph, rows[:1])):
+        raise InputError(
+            f"expected (head, relation, tail) triples, got a list of {len(rows):,} graphs or tables; join them into "
+            'one, as pandas.concat does, or say which split each is: {"train": …, "val": …, "test": …}'
+        )
     if any(isinstance(row, str) or not isinstance(row, Iterable) for row in rows[:1]):
         raise InputError(f"expected (head, relation, tail) triples, got {rows[0]!r}")
     return pd.DataFrame(rows, dtype=object)
+
+
+def _is_graph(item: Any) -> bool:
+    """Whether an item of a list is a whole source of links, and not one link."""
+    if isinstance(item, list | tuple):
+        return bool(item) and all(isinstance(row, list | tuple) for row in item)
+    return has_ids(item) or hasattr(item, "is_multigraph") or getattr(item, "ndim", 1) > 1
 
 
 def _from_networkx(graph: Any) -> pd.DataFrame:
