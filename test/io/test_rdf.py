@@ -1,8 +1,11 @@
 import pytest
 import rdflib
+import torch
 
 from torch_kgcr import Entity, InputError, parse_query, read_graph, to_sparql
 from torch_kgcr.explain import ask
+from torch_kgcr.graph import TripleIndex, Vocabulary
+from torch_kgcr.graph.domains import Domains
 
 TERMS = ["-2.5", "1.5e3", "007", "7", "+7", "0.00000012", '"7"', '""', '"a"', "<a>", '"x y"@en', r'"a \"b\""', "true"]
 TERMS += [
@@ -66,3 +69,36 @@ def test_values_in_brackets_and_the_advice_on_a_prefix_work():
     with pytest.raises(InputError, match="write <MONDO:0005000>"):
         ask(kg, "SELECT ?x { MONDO:0005000 :r ?x }")
     assert [a.entity for a in ask(kg, "SELECT ?x { VALUES (?a) { (<MONDO:0005000>) (:b) } ?a :r ?x }")] == ["x", "y"]
+
+
+def possible(kg, relation):
+    """The labels of the entities that can be a relation's head, and of those that can be its tail."""
+    domains, rel = Domains(kg, TripleIndex(kg.full)), torch.tensor([kg.relations.index(relation)])
+    ends = domains.heads(rel)[0], domains.tails(rel)[0]
+    return [{kg.entities.label(i) for i in end.nonzero()[:, 0].tolist()} for end in ends]
+
+
+def test_a_literal_can_stand_only_where_some_literal_does(tmp_path):
+    (tmp_path / "g.ttl").write_text('<urn:ann> <urn:knows> <urn:bob>; <urn:name> "Ann", "Anne"@fr; <urn:age> 7 .')
+    kg = read_graph(tmp_path / "g.ttl", split=False)
+    under_a_models_ids = kg.renumber(Vocabulary(kg.entities.names[::-1], "entity"), kg.relations)
+    for graph in (kg, under_a_models_ids):
+        assert possible(graph, "knows") == [{"ann", "bob"}, {"ann", "bob"}]
+        heads, tails = possible(graph, "name")
+        assert heads == {"ann", "bob"} and {"Ann", '"Anne"@fr'} < tails
+    assert "which is a literal" in Domains(kg, TripleIndex(kg.full)).objection(kg.entities.index("Ann"), 0)
+
+
+def test_a_type_that_every_kind_of_entity_has_does_not_turn_filtering_off():
+    kinds = {"cod": "Fish", "eel": "Fish", "owl": "Bird", "air": "Habitat", "water": "Habitat", "scales": "Covering"}
+    types = {name: ["Individual", "Thing", kind] for name, kind in kinds.items()}
+    links = [("cod", "habitat", "water"), ("owl", "habitat", "air"), ("eel", "covering", "scales")]
+    assert possible(read_graph(links, split=False, types=types), "habitat") == [{"cod", "eel", "owl"}, {"air", "water"}]
+    types["air"] = ["Thing"]  # An observed link is never ruled out.
+    assert "air" in possible(read_graph(links, split=False, types=types), "habitat")[1]
+
+
+def test_a_type_that_is_one_kind_of_entity_counts_beside_its_subtypes():
+    types = {"a": ["drug", "acid"], "b": ["drug", "base"], "c": ["drug", "salt"], "flu": ["disease"]}
+    links = [("a", "treats", "flu"), ("a", "blocks", "b"), ("b", "blocks", "c")]
+    assert possible(read_graph(links, split=False, types=types), "treats")[0] == {"a", "b", "c"}

@@ -236,6 +236,8 @@ class KnowledgeGraph:
         )
         graph = copy(self)
         graph.entities = entities.described(self.entities.display, self.entities.types)
+        if entities.strings is None:  # A saved model's vocabulary does not say which names are literals.
+            graph.entities.strings = self.entities.strings
         graph.relations = relations.described(self.relations.display)
         splits = (triples_of(self.split(split)) for split in SPLITS)
         splits = (torch.stack([entity[head], relation[rel], entity[tail]]) for head, rel, tail in splits)

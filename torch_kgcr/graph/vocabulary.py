@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from operator import index
+from unicodedata import normalize
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.query.sparql.terms import String, is_iri, local_name, short_names
@@ -74,6 +75,9 @@ class Vocabulary:
             return [text]
         if local_name(text) in self._ids and not any(map(is_iri, self.names)):
             return [local_name(text)]
+        text = normalize("NFC", text)  # An accent may be a letter's own, or a combining mark.
+        if text in self._ids:
+            return [text]
         return self._aliases.get(text) or self._aliases.get(text.replace("_", " "), [])
 
     def failure(self, text: str) -> InputError:
@@ -86,13 +90,14 @@ class Vocabulary:
 
     @cached_property
     def _aliases(self) -> dict[str, list[str]]:
-        """The last parts of IRIs and, where none is the same, display names and labels."""
+        """The last parts of IRIs and, where none is the same, display names and labels, all with composed accents."""
         short: dict[str, list[str]] = {}
         shown: dict[str, list[str]] = {}
         for name in self.names:
-            if (end := local_name(name)) != name:
+            if (end := normalize("NFC", local_name(name))) != name:
                 short.setdefault(end, []).append(name)
-            for text in {self.display[name], self.labels[name]} if name in self.display else ():
+            texts = (self.display[name], self.labels[name]) if name in self.display else ()
+            for text in {normalize("NFC", text) for text in texts}:
                 shown.setdefault(text, []).append(name)
         return shown | short
 
@@ -102,6 +107,12 @@ class Vocabulary:
             return [self._ids[name] if absent is None else self._ids.get(name, absent) for name in names]
         except KeyError as error:
             raise InputError(f"unknown {self.kind} {error.args[0]!r}") from None
+
+    def literal_ids(self) -> list[int]:
+        """Returns the ids of an RDF graph's literals. Any other graph has none."""
+        if self.strings is None:
+            return []
+        return [i for i, name in enumerate(self.names) if name.startswith('"') or name in self.strings]
 
     def term(self, id_: int) -> str:
         """Returns the name of ``id_`` for a query, in which an RDF graph's strings are printed as strings."""
