@@ -52,7 +52,7 @@ READ = {
     "g.tsv.xz": lzma.compress(TSV.encode()),
     "gephi.csv": rows("{h},{t},Directed,{r}", "Source,Target,Type,Label"),
     "all_true.csv": rows("{h},{r},{t},1", "head,relation,tail,label"),
-    "no_split.csv": rows("{h},{r},{t},1.{i},train", "head,relation,tail,fold_change,by").replace("train", "bus", 9),
+    "no_split.csv": rows("{h},{r},{t},1.{i}", "head,relation,tail,fold_change"),
     "typed.csv": rows("{h},thing,{r},{t},thing", "head,head_type,relation,tail,tail_type"),
 }
 
@@ -76,6 +76,7 @@ REFUSED = {
     "marked": (MARKED.replace("use", "negated", 1), "--where negated=", LINKS[::2]),
     "qualifier": (MARKED.replace(",x", ",NOT"), "--where use=", LINKS[::2]),
     "marked as test": (MARKED.replace(",x", ",test"), "--ignore use", LINKS),
+    "no split": (rows("{h},{r},{t},train", "head,relation,tail,by").replace("train", "bus", 9), "--ignore by", LINKS),
     "short splits": (rows("{h},{r},{t},{split:.2}", "head,relation,tail,use"), "--ignore use", LINKS),
     "namespaces": ("head_ns,head,relation,tail_ns,tail\n" + BY_TYPE, "--entity-types head_ns,tail_ns", TYPED),
     "three types": (THREE_TYPES, "--entity-types x_type,y_type", TYPED),

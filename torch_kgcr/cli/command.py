@@ -15,6 +15,7 @@ from torch_kgcr.errors import InputError
 
 _READING: tuple[str, ...] = ("split_seed", "temporal", "columns", "header", "delimiter", "encoding", "sheet", "spaces")
 _READING += ("where", "ignore", "entity_types", "splits", "names", "relation_names", "type_relation")
+_READING += ("quotes", "missing_values", "name_columns", "type_columns", "relation_name_columns")
 
 
 class _BadInput(click.ClickException):

@@ -38,10 +38,21 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     return None if text is None else {"tab": "\t", r"\t": "\t", "space": " "}.get(text, text)
 
 
-def _conditions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _conditions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
     if not all("=" in text for text in texts):
         raise click.BadParameter("write it as COLUMN=VALUE, such as label=1")
-    return dict(text.split("=", 1) for text in texts)
+    conditions: dict[str, list[str]] = {}
+    for name, value in (text.split("=", 1) for text in texts):
+        conditions.setdefault(name, []).append(value)
+    return conditions
+
+
+def _fields(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",")]
+
+
+def _if_given(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...] | None:
+    return texts or None
 
 
 def _lists(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
@@ -61,19 +72,45 @@ reading = together(
     click.option("--encoding", metavar="NAME", help="The encoding of text files, such as cp1252. By default UTF-8."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--spaces", type=click.Choice(["keep", "strip"]), help="What to do with spaces around names."),
-    click.option("--where", multiple=True, callback=_conditions, metavar="COLUMN=VALUE", help="Read only these rows."),
+    click.option(
+        "--quotes", type=click.Choice(["keep", "strip"]), help="Whether quotes are letters of names, or CSV's."
+    ),
+    click.option(
+        "--missing-values",
+        multiple=True,
+        callback=_if_given,
+        metavar="TEXT",
+        help="Leave out rows with this text for a name.",
+    ),
+    click.option(
+        "--where",
+        multiple=True,
+        callback=_conditions,
+        metavar="COLUMN=VALUE",
+        help="Read only these rows. Repeat it for several values.",
+    ),
     click.option(
         "--ignore", multiple=True, callback=_lists, metavar="COLUMNS", help="These do not change a row's meaning."
     ),
     click.option(
         "--entity-types", callback=comma_list, metavar="H,T", help="The type columns, if ids restart in each type."
     ),
-    click.option("--splits", callback=comma_list, metavar="TRAIN,VALID,TEST", help="The values of a split column."),
+    click.option(
+        "--splits",
+        callback=comma_list,
+        metavar="TRAIN,VALID,TEST",
+        help="The values of a split column, or a folder's files.",
+    ),
     click.option("--names", type=PATH, metavar="FILE", help="A table of entity ids, their names and optionally types."),
     click.option(
         "--types-file", "entity_kinds", type=PATH, metavar="FILE", help="A table of entity ids and their types."
     ),
     click.option("--relation-names", type=PATH, metavar="FILE", help="A table of relation ids and their names."),
+    click.option("--name-columns", callback=_fields, metavar="ID,NAME[,TYPE]", help="The columns of --names."),
+    click.option("--type-columns", callback=_fields, metavar="ID,TYPE", help="The columns of --types-file."),
+    click.option(
+        "--relation-name-columns", callback=_fields, metavar="ID,NAME", help="The columns of --relation-names."
+    ),
     click.option("--type-relation", metavar="NAME", help="A relation whose links give types, as rdf:type does."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -132,7 +132,9 @@ class ICEWS18(TextDataset):
     def read(self) -> KnowledgeGraph:
         *splits, entities, relations = map(Path, self.raw_paths)
         tables: dict[str, pd.DataFrame] = {}
-        layout = Format([1, 2, 3, 4], header=0, delimiter="\t", spaces="keep", ignore=[5], temporal=True)
+        layout = Format(
+            [1, 2, 3, 4], header=0, delimiter="\t", spaces="keep", ignore=[5], temporal=True, missing_values=()
+        )
         for split, path in zip(("train", "val", "test"), splits, strict=True):
             cells = read_cells(path, layout)
             cells.attrs["one_of_several"] = True  # Not every copy has the fifth column.

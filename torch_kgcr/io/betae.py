@@ -97,7 +97,7 @@ def _read_ids(path: File | None) -> Tensor:
         if path is None or not stream.read(1000).strip():
             return torch.empty(3, 0, dtype=torch.long, device="cpu")
     columns = []
-    for _, column in read_links(read_cells(path, Format(header=0)), Format()).items():
+    for _, column in read_links(read_cells(path, Format(header=0)), Format(missing_values=())).items():
         valid = np.asarray(column.cat.categories.str.fullmatch(r"\s*-?\d{1,18}\s*"))
         if not (fine := valid[column.cat.codes]).all():
             raise InputError(f"{path}, line {column.index[~fine][0]}: expected an id, found {column[~fine].iloc[0]!r}")

@@ -13,9 +13,11 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary
 from torch_kgcr.io.files import file_path, plain_name
-from torch_kgcr.io.layout import ROLES, Format, column, link_columns, squeezed, values
-from torch_kgcr.io.links import FALSE, ONE_RELATION, TRUE, place
+from torch_kgcr.io.layout import ROLES, Format, column, squeezed
+from torch_kgcr.io.links import ONE_RELATION, place
 from torch_kgcr.io.objects import as_frame
+from torch_kgcr.io.profiles import FALSE, TRUE, Profile, Table
+from torch_kgcr.io.roles import link_columns
 from torch_kgcr.io.tables import TYPED_KINDS, frame_cells, read_cells, read_frame
 
 _LABEL = r"(is)?(label|y|true|truth|correct|valid|positive|verdict|holds|exists|groundtruth|gold)"
@@ -54,7 +56,8 @@ def read_candidates(source: Any, kg: KnowledgeGraph, options: Format, label: str
         table = as_frame(source) if path is None else read_frame(path, options)
         cells = frame_cells(table, str(path or "the table"), options)
         table = table.iloc[cells.index - 1].infer_objects()
-    roles, names = link_columns(cells, options), list(cells.attrs["names"])
+    cells.attrs["settled"] = list(cells.columns)  # The other columns are kept, and the graph's names check the ends.
+    roles, names = link_columns(Table(cells), options), list(cells.attrs["names"])
     roles.pop("time", None)
     if not cells.attrs["named"] and names[roles["head"]].isdigit():
         names = [next((role for role, at in roles.items() if at == i), name) for i, name in enumerate(names)]
@@ -80,7 +83,7 @@ def read_candidates(source: Any, kg: KnowledgeGraph, options: Format, label: str
 
 def _by_position(cells: pd.DataFrame, kg: KnowledgeGraph, options: Format) -> Format:
     """The format of a file without a usual header. A first row with no name of the graph is one in other words."""
-    first, used = cells.iloc[0].str.strip(), [i + 1 for i in cells if len(values(cells, i))]
+    first, used = cells.iloc[0].str.strip(), [i + 1 for i in cells if len(Profile(cells[i]).values)]
     pairs = kg.num_relations == 1 and not cells.iloc[-1].isin(kg.relations.names).any()
     columns = used[:2] if pairs and len(used) > 1 else None
     if len(cells) == 1 or any(kg.entities.matches(text) or kg.relations.matches(text) for text in first):
@@ -108,11 +111,12 @@ def _ids(texts: pd.Series, known: Vocabulary, role: str, implied: bool) -> tuple
 
 
 def _labels(cells: pd.DataFrame, roles: dict[str, int], label: str | None) -> np.ndarray | None:
-    names, others = cells.attrs["names"], [i for i in cells if i not in roles.values() and len(values(cells, i))]
+    names, table = cells.attrs["names"], Table(cells)
+    others = [i for i in cells if i not in roles.values() and len(table[i].values)]
     if label is None:
         named = [i for i in others if re.fullmatch(_LABEL, squeezed(names[i]))]
         named = named if cells.attrs["named"] or len(others) > 1 else others
-        found = [i for i in named if values(cells, i).str.fullmatch(f"{TRUE}|{FALSE}").mean() >= 0.5]
+        found = [i for i in named if table[i].values.str.fullmatch(f"{TRUE}|{FALSE}").mean() >= 0.5]
         if len(found) > 1:
             first, second = (names[i] for i in found[:2])
             raise InputError(f"{cells.attrs['source']}: {first!r} or {second!r} could be the labels; pass --label")

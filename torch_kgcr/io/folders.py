@@ -1,29 +1,33 @@
 """Folders with a file for each split, OpenKE's among them."""
 
+import csv
 import re
-from typing import cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import pandas as pd
+import torch
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.graph import KnowledgeGraph, triples_of
 from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
 from torch_kgcr.io import rdf, tables
 from torch_kgcr.io.files import File, entries, locate, plain_name, read_text
 from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.io.links import read_links
+from torch_kgcr.io.questions import Choice, question
 
 _WORDS = SPELLINGS | {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
 _FILLERS = "set|data|triples|triplets|links|edges|facts|split|2id"
 _HINTS = {"val": "val|valid|validation|dev|eval|evaluation", "test": "test|testing|tst|h[eo]ld_?out"}
 _NO_SPLIT = r"neg|false|\.(py|ipynb|sh|log|md|ya?ml)$"
-_NOT_LINKS = "readme|licen[cs]e|notes|stat|entit|relation|types|names|vocab|2id|id2"
+_NO_FILE = "-"
+_NAME_THEM = "name the three files with --splits TRAIN,VALID,TEST"
 
 
 def split_files(folder: File) -> dict[str, File]:
     """The file of each split that a folder has. One that may be a split too, and would go unread, is refused."""
-    files = [
-        path for path in entries(folder) if path.is_file() and plain_name(path).suffix in (*tables.KINDS, *rdf.KINDS)
-    ]
+    files = list(filter(_is_table, entries(folder)))
     files = [path for path in files if path.name.lower() == str(plain_name(path)) or _only_copy(path, files)]
     found: dict[str, File] = {}
     for pattern, words in (("{}", SPELLINGS), (rf"(.*[\W_])?{{}}([\W_]?({_FILLERS}))?", _WORDS)):
@@ -32,19 +36,36 @@ def split_files(folder: File) -> dict[str, File]:
             fits = [path for path in files if re.fullmatch(stem, plain_name(path).stem)]
             fits = [path for path in fits if not re.search("neg|false", path.name.lower())]
             if len(fits) > 1:
-                raise InputError(f"{folder} has both {fits[0].name} and {fits[1].name}; keep one")
+                raise InputError(f"{folder} has both {fits[0].name} and {fits[1].name}; keep one, or {_NAME_THEM}")
             if fits:
                 found[split] = fits[0]
     missing = "|".join(pattern for split, pattern in _HINTS.items() if split not in found)
     for path in (path for path in _others(folder, found) if "train" in found and missing):
-        name = plain_name(path)
-        hinted = re.search(f"(?<![a-z])({missing})(set|data|[a-z])?(?![a-z])", name.stem)
-        if hinted or (len(found) == 1 and path in files and not re.search(_NOT_LINKS, name.stem)):
-            raise InputError(
-                f"{folder}: cannot tell whether {path.name} is a split; call the files train, valid and test, "
-                f"or give {found['train'].name} itself as the graph to have it split"
-            )
+        if re.search(f"(?<![a-z])({missing})(set|data|[a-z])?(?![a-z])", plain_name(path).stem):
+            raise _may_be_a_split(folder, path, found)
     return {split: found[split] for split in SPLITS if split in found}
+
+
+def named_files(folder: File, names: Sequence[Any] | None) -> dict[str, File] | None:
+    """The file of each split, if ``names`` are a folder's files and not the values of a column."""
+    if names is None or not (folder / str(names[0])).is_file():
+        return None
+    found = {split: folder / str(name) for split, name in zip(SPLITS, names, strict=True) if name != _NO_FILE}
+    for path in found.values():
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; in --splits, write {_NO_FILE} for a split that has none")
+    return found
+
+
+def _is_table(path: File) -> bool:
+    return path.is_file() and plain_name(path).suffix in (*tables.KINDS, *rdf.KINDS)
+
+
+def _may_be_a_split(folder: File, path: File, found: dict[str, File]) -> InputError:
+    return InputError(
+        f"{folder}: cannot tell whether {path.name} is a split; {_NAME_THEM}, in which {_NO_FILE} is none, "
+        f"or give {found['train'].name} itself as the graph to have it split"
+    )
 
 
 def _others(folder: File, found: dict[str, File]) -> list[File]:
@@ -53,11 +74,49 @@ def _others(folder: File, found: dict[str, File]) -> list[File]:
     return [p for p in entries(folder) if plain_name(p) not in read and not re.search(_NO_SPLIT, p.name.lower())]
 
 
-def unread_note(folder: File) -> list[str]:
-    """A note on a folder's tables that may hold links and are no split, if it has any."""
-    others = [path for path in _others(folder, split_files(folder)) if not re.search(_NOT_LINKS, path.name.lower())]
-    names = [path.name for path in others if path.is_file() and plain_name(path).suffix in (*tables.KINDS, *rdf.KINDS)]
-    return [f"Files not read: {', '.join(names)}."] if names else []
+def unread_links(folder: File, read: dict[str, File], kg: KnowledgeGraph, encoding: str | None) -> list[File]:
+    """A folder's other tables that hold links of the graph."""
+    return [path for path in _others(folder, read) if _is_table(path) and _holds_links(path, kg, encoding)]
+
+
+def _holds_links(path: File, kg: KnowledgeGraph, encoding: str | None) -> bool:
+    """Whether most of a table's first rows have one of the graph's relations, or two entities if it has only one."""
+    if plain_name(path).suffix in rdf.KINDS:
+        return True
+    try:
+        rows = tables.first_rows(path, Format(encoding=encoding))
+    except (InputError, csv.Error):
+        return False
+
+    def is_link(row: list[str]) -> bool:
+        if len(row) >= len(ROLES) and any(field in kg.relations for field in row):
+            return True
+        return kg.num_relations == 1 and sum(field in kg.entities for field in row) >= 2
+
+    return 2 * sum(map(is_link, rows)) >= max(1, len(rows))
+
+
+def check_unread(folder: File, read: dict[str, File], unread: list[File], kg: KnowledgeGraph) -> None:
+    """Refuses a folder whose ``unread`` links may be its held-out ones, or the graph that those belong to.
+
+    An inductive benchmark holds out links of another graph than ``train``, such as InGram's ``msg.txt``.
+    """
+    if len(read) == 1:
+        raise _may_be_a_split(folder, unread[0], read)
+    held_out = torch.cat([triples_of(kg.val), triples_of(kg.test)], dim=1)[::2]
+    apart = int((~torch.isin(held_out, kg.train.edge_index)).any(0).sum())
+    if 2 * apart <= held_out.shape[1]:
+        return
+    later = [read[split].name if split in read else _NO_FILE for split in SPLITS[1:]]
+    choices = [
+        Choice(["--splits", ",".join([path.name, *later])], f"the links of {path.name} are the observed ones")
+        for path in (*unread, read["train"])
+    ]
+    problem = (
+        f"{folder}: {apart:,} of the {held_out.shape[1]:,} held-out links have an entity that {read['train'].name} "
+        f"lacks, and {unread[0].name} would not be read."
+    )
+    raise question(problem, choices, f"To train a model on {read['train'].name} alone, give that file as the graph.")
 
 
 def description_file(folder: File, kind: str) -> File | None:
@@ -78,7 +137,8 @@ def is_openke(path: File) -> bool:
 def read_openke(path: File, options: Format) -> pd.DataFrame:
     """The links of an OpenKE file, which has their count and then ``head tail relation``, by name if it has names."""
     count, *rows = read_text(path, options.encoding).strip().split("\n", 2)[:2] or [""]
-    layout = Format([1, 3, 2], 0, "\t" if "\t" in "".join(rows) else " ", options.encoding, temporal=options.temporal)
+    delimiter = "\t" if "\t" in "".join(rows) else " "
+    layout = Format([1, 3, 2], 0, delimiter, options.encoding, temporal=options.temporal, missing_values=())
     cells = tables.read_cells(path, layout)
     if count.strip() != str(len(cells) - 1):
         raise InputError(

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from torch_kgcr.io.descriptions import Descriptions
 from torch_kgcr.io.files import File, file_path, plain_name, unzipped
 from torch_kgcr.io.layout import Format
 from torch_kgcr.io.links import read_links
+from torch_kgcr.io.name_tables import KINDS as NAME_TABLES
 from torch_kgcr.io.names import look_alikes, number, times
+from torch_kgcr.io.roles import likely_header
 from torch_kgcr.io.tables import frame_cells, read_cells
 
 EMBEDDED = {path.name: path for path in sorted((Path(__file__).parents[1] / "datasets" / "embedded").glob("*/"))}
@@ -36,6 +39,8 @@ def read_graph(
     encoding: str | None = None,
     sheet: str | None = None,
     spaces: str | None = None,
+    quotes: str | None = None,
+    missing_values: Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     ignore: Sequence[str | int] = (),
     entity_types: Sequence[str | int] | None = None,
@@ -44,6 +49,9 @@ def read_graph(
     types: Any = None,
     relation_names: Any = None,
     type_relation: str | None = None,
+    name_columns: Sequence[str | int] | None = None,
+    type_columns: Sequence[str | int] | None = None,
+    relation_name_columns: Sequence[str | int] | None = None,
 ) -> KnowledgeGraph:
     """Reads a knowledge graph. Names are text, exactly as written.
 
@@ -66,15 +74,21 @@ def read_graph(
         encoding: The encoding of a text file. By default UTF-8.
         sheet: The sheet of a workbook.
         spaces: Whether to ``"keep"`` or ``"strip"`` spaces around names.
-        where: Only rows with these values in these columns are links, as in ``{"label": 1}``.
+        quotes: Whether to ``"keep"`` quotes as letters of names, or to ``"strip"`` them as CSV's.
+        missing_values: Texts that stand for a missing name, such as ``"NULL"`` or ``""``. Their rows are left out.
+        where: Only rows with these values in these columns are links, as in ``{"label": 1}``. A list allows several
+            values, and ``""`` is a blank.
         ignore: Columns that do not change what a row means.
         entity_types: The columns of the head's and the tail's type, where ids start again in each type.
             Entities are then named ``type:id``.
-        splits: The values that stand for train, validation and test in a split column.
+        splits: The values that stand for train, validation and test in a split column, or a folder's three files.
         names: The display names of entities: a dictionary, or a DataFrame or file of ids, names and optionally types.
         types: Their types, likewise. An entity may have several rows, or types parted by ``;`` or ``|``.
         relation_names: The display names of relations, likewise.
         type_relation: A relation whose links give their heads' types, as ``rdf:type`` does.
+        name_columns: The columns of ``names`` that hold the id, the name and optionally the type. ``""`` is none.
+        type_columns: The columns of ``types`` that hold the id and the type.
+        relation_name_columns: The columns of ``relation_names`` that hold the id and the name.
 
     Returns:
         The graph, on the CPU or on the device of a ``Data``. Its ``dropped`` and ``notes`` say what was left out.
@@ -87,10 +101,15 @@ def read_graph(
         [[0, 2], [1, 1]]
     """
     ignore = [ignore] if isinstance(ignore, str) else ignore
+    missing_values = [missing_values] if isinstance(missing_values, str) else missing_values
     options = Format(columns, header, delimiter, encoding, sheet, spaces, where, ignore, entity_types, splits, temporal)
+    options = replace(options, quotes=quotes, missing_values=missing_values)
     source = _opened(objects.stored_splits(source))
     is_betae = isinstance(source, File) and betae.is_betae(source)
-    parts = {} if is_betae or isinstance(source, KnowledgeGraph) else _parts(source)
+    is_folder = isinstance(source, File) and source.is_dir() and not is_betae
+    if (named := folders.named_files(source, splits) if is_folder else None) is not None:
+        options = replace(options, splits=None)
+    parts = {} if is_betae or isinstance(source, KnowledgeGraph) else _parts(named or source)
     of_links = Descriptions()
     if parts and not objects.has_ids(parts["train"]):
         kg, whole = _from_tables(parts, options, of_links)
@@ -101,29 +120,38 @@ def read_graph(
         whole = len(parts) == 1 and not objects.is_split(parts["train"])
     else:
         kg, whole = betae.read_graph(source) if is_betae else source, False
+    if is_folder and (unread := folders.unread_links(source, parts, kg, encoding)):
+        if named is None:
+            folders.check_unread(source, parts, unread, kg)
+        kg.notes.append(f"Files not read: {', '.join(path.name for path in unread)}.")
     if isinstance(source, File):
-        kg.notes += folders.unread_note(source) if parts and source.is_dir() else []
         kg.source = source.resolve() if isinstance(source, Path) else source
     if not isinstance(source, KnowledgeGraph) or type_relation is not None:
         of_links.add_links(kg := copy(kg), type_relation)
-    kg = _described(
-        of_links.apply(kg), source, {"names": names, "types": types, "relation_names": relation_names}, encoding
-    )
+    tables = {
+        "names": (names, name_columns),
+        "types": (types, type_columns),
+        "relation_names": (relation_names, relation_name_columns),
+    }
+    kg = _described(of_links.apply(kg), source, tables, encoding)
     return random_split(kg, split_seed) if split and whole else kg
 
 
 def _described(kg: KnowledgeGraph, source: Any, tables: dict[str, Any], encoding: str | None) -> KnowledgeGraph:
     """The graph with the names and types that were given or, failing that, with those of its folder's files."""
     found = Descriptions()
-    for kind, table in tables.items():
+    for kind, (table, columns) in tables.items():
         known = kg.relations if kind == "relation_names" else kg.entities
         if table is not None:
-            found.add_table(file_path(table) if isinstance(table, str | os.PathLike) else table, kind, known, encoding)
+            table = file_path(table) if isinstance(table, str | os.PathLike) else table
+            found.add_table(table, kind, known, columns, encoding)
         elif isinstance(source, File) and (path := folders.description_file(source, kind)) is not None:
             try:
-                found.add_table(path, kind, known, encoding)
+                found.add_table(path, kind, known, columns, encoding)
             except InputError as error:  # Nobody asked for this file, so the links are read without it.
-                kg.notes.append(f"Not read: {error}.")
+                kg.notes.append(f"Not read: {str(error).rstrip('.')}.")
+        elif columns is not None:
+            raise InputError(f"{NAME_TABLES[kind][0]} is given, and there is no table of {kind.replace('_', ' ')}")
     return found.apply(kg)
 
 
@@ -150,7 +178,8 @@ def _parts(source: Any) -> dict[str, Any]:
     if isinstance(source, File) and source.is_dir():
         if "train" not in (files := folders.split_files(source)):
             raise InputError(
-                f"{source} has no train file, such as train.txt or train.csv; name one file to have it split"
+                f"{source} has no train file, such as train.txt or train.csv; name one file to have it split, "
+                "or the three files with --splits TRAIN,VALID,TEST"
             )
         return {name: unzipped(path) for name, path in files.items()}
     if all(hasattr(source, name) for name in ("training", "validation", "testing")):
@@ -209,7 +238,10 @@ def _table(source: Any, options: Format, split: str | None) -> pd.DataFrame:
         return folders.read_openke(source, options)
     else:
         cells = read_cells(source, options)
+        if not cells.attrs["named"] and options.header is None and (line := likely_header(cells, options)):
+            cells = read_cells(source, replace(options, header=line))
+            cells.attrs["likely_header"] = line
     # A list of triples has its order by definition. A file or a DataFrame only by custom.
-    by_position = not cells.attrs["named"] and isinstance(source, File | pd.DataFrame)
+    by_position = split in (None, "train") and isinstance(source, File | pd.DataFrame)
     cells.attrs |= {"one_of_several": split is not None, "by_position": by_position}
     return read_links(cells, options)

@@ -1,8 +1,9 @@
-"""Finding the header of a table, and its columns of head, relation and tail."""
+"""What a user declares about a table: in options, and with the names in its header."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -12,11 +13,10 @@ ROLES = ("head", "relation", "tail")
 _PAIRS = "head/tail subject/object source/target from/to src/dst subj/obj entity1/entity2 node1/node2"
 ENDS = [tuple(pair.split("/")) for pair in _PAIRS.split()]
 RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "interaction"}
-_MAYBE_RELATIONS = {"property", "edge", "link", "type", "label", "kind"}
-_TIMES = {"time", "timestamp", "date", "datetime", "year"}
+TIMES = {"time", "timestamp", "date", "datetime", "year"}
+TYPE_NAMES = ("type", "types", "kind", "category")
 _NEO4J = {"start": "head", "end": "tail", "type": "relation"}
 NESTED = "\0nested"  # The text of a cell that holds a list or an object.
-NUMBER = r"[-+]?[\d.][\d.,:/ eETZ+%-]*"  # Or a date.
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ class Format:
     encoding: str | None = None
     sheet: str | None = None
     spaces: str | None = None
-    where: Mapping[str, str] | None = None
+    where: Mapping[Any, Any] | None = None
     ignore: Sequence[str | int] = ()
     entity_types: Sequence[str | int] | None = None
     splits: Sequence[str] | None = None
     temporal: bool = False
+    quotes: str | None = None
+    missing_values: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for option, value, lengths, takes in (
@@ -44,8 +46,9 @@ class Format:
         ):
             if value is not None and len(value) not in lengths:
                 raise InputError(f"--{option} takes {takes}; got {value!r}")
-        if self.spaces not in (None, "keep", "strip"):
-            raise unknown("--spaces", self.spaces, ["keep", "strip"])
+        for option, value in (("spaces", self.spaces), ("quotes", self.quotes)):
+            if value not in (None, "keep", "strip"):
+                raise unknown(f"--{option}", value, ["keep", "strip"])
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
@@ -62,6 +65,20 @@ def word(name: str) -> str:
     if neo4j := re.fullmatch(r"(?:\w*:|_)(start|end|type)(?:_id)?(\(.*\))?", name.strip().casefold()):
         return _NEO4J[neo4j[1]]
     return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", squeezed(name))
+
+
+def tokens(name: str) -> list[str]:
+    """The words and numbers of a header: ``headType2`` has ``head``, ``type`` and ``2``."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def contrast(first: str, second: str) -> tuple[str, str] | None:
+    """The one word in which two headers of several words differ: ``x`` and ``y`` for ``x_id`` and ``y_id``."""
+    left, right = tokens(first), tokens(second)
+    if len(left) != len(right) or len(left) < 2:
+        return None
+    differences = [pair for pair in zip(left, right, strict=True) if pair[0] != pair[1]]
+    return differences[0] if len(differences) == 1 else None
 
 
 def companion(names: Sequence[str], position: int, endings: str) -> int | None:
@@ -100,82 +117,9 @@ def column(cells: pd.DataFrame, wanted: str | int) -> int:
     return found[0] if found else int(text) - 1
 
 
-def values(cells: pd.DataFrame, position: int) -> pd.Index:
-    """The distinct texts of a column, stripped and in lower case, less the empty one."""
-    found = cells[position].cat.remove_unused_categories().cat.categories.str.strip().str.lower()
-    return found[found != ""].unique()
-
-
-def ambiguous(cells: pd.DataFrame, columns: Sequence[int | str], problem: str, way_out: str) -> InputError:
-    """The error for a table that can be read in two ways, with its first rows as they would be read."""
-    rows = [f"  {tuple(row)!r:.150}" for row in cells[list(columns)].head(3).itertuples(index=False)]
-    roles = "head, relation, tail" if len(columns) == 3 else "head, tail"
-    return InputError("\n".join([f"{cells.attrs['source']}: {problem}. Read as ({roles}), it starts:", *rows, way_out]))
-
-
-def link_columns(cells: pd.DataFrame, options: Format) -> dict[str, int]:
-    """The positions of ``head``, ``tail``, ``relation`` unless there is none, and ``time`` if it is wanted."""
-    words = list(map(word, cells.attrs["names"]))
-    if options.columns is not None:
-        found = [column(cells, wanted) for wanted in options.columns]
-    else:
-        found = _by_name(cells, words) if cells.attrs["named"] else _by_position(cells)
-    if len(set(found)) < len(found):
-        raise InputError(f"{cells.attrs['source']}: --columns names one column twice")
-    roles = dict(zip(ROLES[::2] if len(found) == 2 else [*ROLES, "time"], found, strict=False))
-    if options.temporal and "time" not in roles:
-        named = [i for i, name in enumerate(words) if name in _TIMES]
-        if len(times := named if cells.attrs["named"] else list(range(max(found) + 1, len(words)))[:1]) != 1:
-            count = f"{cells.attrs['source']} has {len(times) or 'no'} time columns"
-            raise InputError(f"{count}; name one with --columns HEAD,RELATION,TAIL,TIME")
-        roles["time"] = times[0]
-    return roles
-
-
-def _by_name(cells: pd.DataFrame, words: list[str]) -> list[int]:
-    names = cells.attrs["names"]
-
-    def named(wanted: set[str]) -> list[int]:
-        found = [i for i, name in enumerate(words) if name in wanted]  # "relation" wins over "relation_type".
-        exact = [i for i in found if names[i].casefold() in wanted]
-        found = exact or [i for i in found if not names[i].casefold().endswith("type")] or found
-        ids = [i for i in found if names[i].casefold().endswith("id")]  # Beside an id, a name is for display.
-        return ids if len(found) == 2 and len(ids) == 1 and companion(names, ids[0], "name") in found else found
-
-    # A matching pair settles it: beside subject and object, "source" is where the row came from.
-    pairs = [pair for pair in ENDS if set(pair) <= set(words)] or ENDS
-    pairs = [pair for pair in pairs if pair in ENDS[:3] and set(pair) <= set(words)] or pairs
-    heads, tails = (named({pair[end] for pair in pairs}) for end in (0, 1))
-    if len(heads) != 1 or len(tails) != 1:
-        role = "tail" if len(heads) == 1 else "head"
-        raise InputError(
-            f"{cells.attrs['source']}: cannot tell which column is the {role} ({', '.join(names)}); "
-            "name the three with --columns HEAD,RELATION,TAIL"
-        )
-    (head,), (tail,) = heads, tails
-    others = [i for i in cells if i not in (head, tail) and len(values(cells, i))]
-    texts = [
-        i for i in others if not values(cells, i).str.fullmatch(f"{NUMBER}|{NESTED}|(un)?directed|true|false").all()
-    ]
-    only = [i for i in texts if len(texts) == 1 and (words[i] in _MAYBE_RELATIONS or head < i < tail)]
-    only += [i for i in others if not only and names[i].casefold() in ("edge_type", "type_id")]
-    if len(relations := named(RELATIONS) or only) != 1:
-        ways = [f"--columns {names[head]},{names[i]},{names[tail]}" for i in relations or texts or others][:4]
-        one = f"--columns {names[head]},{names[tail]} if all links are of one relation"
-        way_out = "Pass " + ", or ".join([*ways, one] if texts else [one, *ways]) + "."
-        raise ambiguous(
-            cells, [head, *(relations or texts)[-1:], tail], "cannot tell which column is the relation", way_out
-        )
-    return [head, *relations, tail]
-
-
-def _by_position(cells: pd.DataFrame) -> list[int]:
-    used = [i for i in cells if len(values(cells, i))]
-    numbers = cells[used[0]].iloc[1:200].str.strip().tolist()
-    if len(used) > 3 and len(numbers) > 2 and numbers in ([str(i + k) for i in range(len(numbers))] for k in (0, 1, 2)):
-        problem = "it has no header, and its first column looks like row numbers"
-        raise ambiguous(cells, used[:3], problem, "Pass --columns 2,3,4 or --columns 1,2,3.")
-    if len(used) > 4 and sum(not values(cells, i).str.fullmatch(NUMBER).all() for i in used[3:]) and not cells.empty:
-        problem = f"it has {len(used)} columns and no header"
-        raise ambiguous(cells, used[:3], problem, "Pass --columns 1,2,3, or the right three, with any --entity-types.")
-    return used[:3] if len(used) >= 3 else [0, 1, 2]
+def given_column(cells: pd.DataFrame, wanted: str | int) -> int | None:
+    """The same, or ``None`` if one of a folder's files lacks it: training links often come without labels."""
+    known = [*map(str.casefold, cells.attrs["names"]), *map(str, range(1, len(cells.columns) + 1))]
+    if cells.attrs.get("one_of_several") and str(wanted).strip().casefold() not in known:
+        return None
+    return column(cells, wanted)

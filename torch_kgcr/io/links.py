@@ -1,38 +1,24 @@
 """What the rows of a table mean: which of them are links, between which entities, and in which split."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torch_kgcr.errors import InputError, unknown
-from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
-from torch_kgcr.io.layout import (
-    ENDS,
-    NESTED,
-    RELATIONS,
-    ROLES,
-    Format,
-    ambiguous,
-    column,
-    companion,
-    link_columns,
-    squeezed,
-    values,
-)
+from torch_kgcr.graph.knowledge_graph import SPLITS
+from torch_kgcr.io.extras import Extras
+from torch_kgcr.io.layout import NESTED, ROLES, Format, column, given_column
+from torch_kgcr.io.missing import missing_rows
+from torch_kgcr.io.profiles import FALSE, FEW, TRUE, Table
+from torch_kgcr.io.published import layout_of
+from torch_kgcr.io.questions import Choice, question, rows, titles, with_first_rows
+from torch_kgcr.io.roles import link_columns
 from torch_kgcr.io.tables import filled
 
 ONE_RELATION = "link"
-TRUE = r"\+|\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?|correct|valid|right|accepted"
-FALSE = r"-|0(\.0*)?|-1(\.0*)?|f(alse)?|n(ot?)?|neg(ative|ated)?|incorrect|invalid|wrong|rejected"
-_SURELY_FALSE = ["false", "negative", "negated", "not", "incorrect", "invalid", "wrong", "rejected"]
-_TRUTH_NAME = r"(is|has)?_?(label|y|true|false|truth|negat(ed|ive|ion)|positive|valid|correct|exists?|holds|polarity)"
-_SPLIT_NAME = (
-    r"(\w*[_ ])?(split|partition|fold|subset|is_?(train|test|val\w*)|(train|test|val\w*)_mask)(_(id|name|\d+))?"
-)
-_SPLIT_WORD = r"tr(n|ain(ing)?)?|learn|va(l(id(ation)?)?)?|dev|eval|te|tst|test(ing)?|h[eo]ld[ _-]?out"
-_KINDS = "types?|kinds?|category|class"
-_TYPE_WORDS = ("type", "kind", "category", "class", "namespace", "ns", "db", "prefix", "label")
 
 
 def place(table: pd.DataFrame, line: int) -> str:
@@ -45,133 +31,143 @@ def read_links(cells: pd.DataFrame, options: Format) -> pd.DataFrame:
 
     Its ``attrs`` gain the counts of ``dropped`` rows and the names of the columns that were ``skipped``.
     """
-    roles, names = link_columns(cells, options), cells.attrs["names"]
-    shown = [roles[role] for role in ROLES if role in roles]
-    where = {column(cells, name): value for name, value in (options.where or {}).items() if _has(cells, name)}
-    ignored = {column(cells, name) for name in options.ignore if _has(cells, name)}
-    extras = [i for i in cells if i not in {*roles.values(), *where, *ignored} and len(values(cells, i))]
-    types = [column(cells, name) for name in options.entity_types or ()] or _type_columns(cells, extras)
     dropped = {"repeated_headers": cells.attrs.get("repeated_headers", 0)}
-    if {"_labels", "_start"} <= set(names):  # Neo4j's APOC lists nodes and links in one table.
-        cells, dropped["rows_of_nodes"] = _keep(cells, filled(cells[roles["head"]]))
-    for i, value in where.items():
-        matches = (cells[i].cat.categories.str.strip().str.lower() == str(value).lower())[cells[i].cat.codes]
-        if not matches.any():
-            raise InputError(f"{cells.attrs['source']}: {unknown(names[i], str(value), values(cells, i))}")
-        cells, dropped[f"rows_where_{names[i]}_is_not_{value}"] = _keep(cells, matches)
+    where = _conditions(cells, options)
+    table = _rows_of_links(Table(cells), where, options, dropped)
+    roles = link_columns(table, options)
+    if (missing := missing_rows(table, roles, options)).any():
+        table, dropped["rows_with_missing_values"] = _keep(table, ~missing)
+    cells, names, extras = table.cells, table.names, Extras(table, roles, options)
 
-    table = pd.DataFrame({role: cells[i] for role, i in roles.items() if role != "time" or options.temporal})
-    table.attrs = cells.attrs | {"dropped": dropped, "where": len(where), "columns": [names[i] for i in shown]}
-    complete = pd.DataFrame({role: filled(cell) & (cell != NESTED) for role, cell in table.items()}, table.index)
-    if (short := ~complete.all(axis=1)).any():
-        count, wanted = int(complete.loc[short.idxmax()].sum()), " and ".join(", ".join(table).rsplit(", ", 1))
-        raise InputError(
-            f"{place(table, short.idxmax())}: expected {wanted}, found {count} field{'s' * (count != 1)}"
-            + "; for links of one relation, pass --columns 1,2" * bool(short.all() and count == 2)
-        )
-    if "relation" not in table:
-        table.insert(1, "relation", pd.Series(ONE_RELATION, table.index, "category"))
-    for i in (i for i in extras if i not in types and len(values(cells, i))):
-        if (split := _split_column(cells, i, shown, options)) is None:
-            _check_truth(cells, i, shown)
-        elif "split" in table:
-            raise ambiguous(cells, shown, "two columns give a split", f"Pass --ignore {names[i]}, or the other one.")
-        else:
-            table["split"], table.attrs["split"] = split, names[i]
-    table.attrs["skipped"] = [names[i] for i in extras if names[i] != table.attrs.get("split")]
-    spaces = [re.search(r"_ID\((.+)\)$", names[roles[end]]) for end in ROLES[::2]]  # Neo4j's :START_ID(Person).
-    for i, end in enumerate(ROLES[::2]):
-        if options.entity_types or (all(spaces) and len({space and space[1] for space in spaces}) == 2):
-            kind = cells[types[i]].astype(str) if options.entity_types else (spaces[i] or "")[1]
-            table[end] = (kind + ":" + table[end].astype(str)).astype("category")
-            table.attrs["skipped"] = [name for name in table.attrs["skipped"] if names.index(name) not in types]
-        elif types:
-            table[f"{end}_type"], table.attrs["types"] = cells[types[i]], ",".join(names[i] for i in types)
-    _add_descriptions(table, cells, roles, extras, types if options.entity_types or _of_the_ends(names, types) else [])
+    links = pd.DataFrame({role: cells[i] for role, i in roles.items() if role != "time" or options.temporal})
+    links.attrs = cells.attrs | {"dropped": dropped, "where": len(where), "columns": titles(names, extras.link)}
+    _check_complete(links)
+    if "relation" not in links:
+        links.insert(1, "relation", pd.Series(ONE_RELATION, links.index, "category"))
+    _check_directed(extras)
+    if extras.marks:
+        raise extras.question()
+    if extras.splits:
+        links["split"] = _split_of_rows(extras)
+        links.attrs["split"] = names[extras.splits[0]]
+    read = {*extras.splits, *_add_descriptions(links, extras)}
+    links.attrs["skipped"] = [names[i] for i in extras.columns if i not in read]
+    return links
+
+
+def _conditions(cells: pd.DataFrame, options: Format) -> dict[int, list[str]]:
+    """The values of ``where``, by column."""
+    found: dict[int, list[str]] = {}
+    for name, wanted in (options.where or {}).items():
+        if (i := given_column(cells, name)) is not None:
+            several = wanted if isinstance(wanted, list | tuple | set) else [wanted]
+            found.setdefault(i, []).extend("" if value is None else str(value).strip() for value in several)
+    return found
+
+
+def _rows_of_links(table: Table, where: Mapping[int, Sequence[str]], options: Format, dropped: dict[str, int]) -> Table:
+    """The rows that a published layout and ``where`` call links. The others are counted in ``dropped``."""
+    layout, names = layout_of(table), table.names
+    if layout is not None and layout.lists_nodes:
+        table, dropped["rows_of_nodes"] = _keep(table, filled(table.cells[layout.positions(table)[0]]))
+    if layout is not None and layout.negation in names:
+        i = names.index(layout.negation)
+        is_open = i not in where and i not in (given_column(table.cells, name) for name in options.ignore)
+        if is_open and table[i].matches(f"{TRUE}|{FALSE}"):
+            table, dropped["negated_rows"] = _keep(table, ~_folded(table, i).str.fullmatch(TRUE)[_codes(table, i)])
+            table.cells.attrs["settled"] = [i]
+    for i, wanted in where.items():
+        absent = [value for value in wanted if value.lower() not in table[i].counts.index]
+        # One of a folder's files need not have every value.
+        if absent and (absent == wanted or not table.cells.attrs.get("one_of_several")):
+            raise InputError(f"{table.cells.attrs['source']}: {unknown(names[i], absent[0], table[i].values)}")
+    for i, wanted in where.items():
+        matches = _folded(table, i).isin([value.lower() for value in wanted])[_codes(table, i)]
+        reason = f"rows_where_{names[i]}_is_not_" + "_or_".join(value or "blank" for value in wanted)
+        table, dropped[reason] = _keep(table, matches)
     return table
 
 
-def _of_the_ends(names: list[str], types: list[int]) -> bool:
-    """Whether two columns are surely the head's type and the tail's."""
-    return tuple(re.sub(rf"[\W_]|({_KINDS})$", "", names[i].casefold()) for i in types) in ENDS
+def _folded(table: Table, i: int) -> pd.Index:
+    return table.cells[i].cat.categories.str.strip().str.lower()
 
 
-def _add_descriptions(
-    table: pd.DataFrame, cells: pd.DataFrame, roles: dict[str, int], extras: list[int], types: list[int]
-) -> None:
-    """Adds the display names as ``head_name`` and so on, and the types as ``head_is`` and ``tail_is``."""
-    names = cells.attrs["names"]
-    found = {f"{role}_name": companion(names, roles[role], "name|title") for role in ROLES if role in roles}
-    for i, end in enumerate(ROLES[::2]):
-        found[f"{end}_is"] = types[i] if types else companion(names, roles[end], _KINDS)
-    for key, at in found.items():
-        if at is not None and at in (*extras, *types):
-            table[key] = cells[at]
-            table.attrs["skipped"] = [name for name in table.attrs["skipped"] if name != names[at]]
+def _codes(table: Table, i: int) -> np.ndarray:
+    return table.cells[i].cat.codes.to_numpy()
 
 
-def _has(cells: pd.DataFrame, name: str | int) -> bool:
-    """Of a folder's files, only some may have a column: training links often come without labels."""
-    known = [*map(str.casefold, cells.attrs["names"]), *map(str, range(1, len(cells.columns) + 1))]
-    return str(name).strip().casefold() in known or not cells.attrs.get("one_of_several")
+def _keep(table: Table, kept: Any) -> tuple[Table, int]:
+    if not kept.any():
+        raise InputError(f"{table.cells.attrs['source']} has no links: all {len(kept):,} of its rows are left out")
+    return Table(table.cells[kept]), int((~kept).sum())
 
 
-def _keep(cells: pd.DataFrame, rows: pd.Series) -> tuple[pd.DataFrame, int]:
-    return cells[rows], int((~rows).sum())
+def _check_complete(links: pd.DataFrame) -> None:
+    complete = pd.DataFrame({role: filled(cell) & (cell != NESTED) for role, cell in links.items()}, links.index)
+    if not (short := ~complete.all(axis=1)).any():
+        return
+    count, wanted = int(complete.loc[short.idxmax()].sum()), " and ".join(", ".join(links).rsplit(", ", 1))
+    problem = f"{place(links, short.idxmax())}: expected {wanted}, found {count} field{'s' * (count != 1)}"
+    if not short.all():
+        problem += f"; to leave out the {rows(int(short.sum()))} with a blank, pass --missing-values ''"
+    elif count == 2:
+        problem += "; for links of one relation, pass --columns 1,2"
+    raise InputError(problem)
 
 
-def _type_columns(cells: pd.DataFrame, extras: list[int]) -> list[int]:
-    """The columns of the head's type and the tail's: a pair of names such as ``source_kind`` and ``target_kind``."""
-    names = {i: squeezed(cells.attrs["names"][i]) for i in extras}
-    for kind in _TYPE_WORDS:
-        owners = {i: re.sub(f"{kind}s?", "", name) for i, name in names.items() if kind in name}
-        ends = [i for i, owner in owners.items() if any(owner in pair for pair in ENDS)]
-        others = [i for i, owner in owners.items() if owner not in {"", "edge", "link", *RELATIONS} and len(kind) > 2]
-        if len(pair := ends if len(ends) == 2 else others) == 2:
-            return sorted(pair, key=lambda i: owners[i] in {tail for _, tail in ENDS})
-    pair = [i for wanted in ("domain", "range") for i in extras if names[i] == wanted]
-    return pair if len(pair) == 2 else []
+def _check_directed(extras: Extras) -> None:
+    """Refuses rows that are marked ``undirected``, as Gephi marks them."""
+    table = extras.table
+    for i in extras.columns:
+        if len(table[i].values) <= FEW and "undirected" in table[i].values:
+            problem = f"the column {table.names[i]!r} calls some links undirected"
+            choice = extras.every_row()
+            choice = Choice([*choice.options, "--ignore", titles(table.names, [i])], f"{choice.outcome}, head to tail")
+            otherwise = "Add the reverse of each undirected link first, if it is to hold both ways."
+            raise question(with_first_rows(table.cells, extras.link, problem), [choice], otherwise)
 
 
-def _split_column(cells: pd.DataFrame, i: int, shown: list[int], options: Format) -> pd.Series | None:
-    """The split of each row, if this column gives it."""
-    name, found = cells.attrs["names"][i], values(cells, i)
-    given = dict(zip((str(value).lower() for value in options.splits or ()), SPLITS, strict=False))
-    spellings: Mapping[str, str] = given or SPELLINGS
-    by_name = re.fullmatch(_SPLIT_NAME, name.casefold()) or name.casefold() == "set" and len(found) <= 3
-    words = found[found.str.fullmatch(_SPLIT_WORD)] if len(found) < 6 else found[:0]
-    by_value = len(words) > 1 or (len(words) == len(found) and words.str.match("train|test|h").any())
-    if not (by_name or by_value or found.isin(list(given)).all()):
-        return None
-    if options.temporal or not found.isin(list(spellings)).any():
-        order = "0,1,2" if found.isin(["0", "1", "2"]).all() else "TRAIN,VALID,TEST"
-        ways = "Leave out --temporal" if options.temporal else f"Pass --splits {order} (train, valid, test)"
-        problem = f"the column {name!r} ({', '.join(sorted(found[:5]))}) may be a split of your own"
-        raise ambiguous(cells, shown, problem, f"{ways} to follow it, or pass --ignore {name} to split anew.")
-    split = cells[i].map(lambda text: spellings.get(text.strip().lower(), "")).astype(object)
+def _split_of_rows(extras: Extras) -> pd.Series:
+    """The split of each row, from the one column that gives it."""
+    cells, names, i = extras.table.cells, extras.table.names, extras.splits[0]
+    if len(extras.splits) > 1:
+        choices = [
+            Choice(["--ignore", titles(names, set(extras.splits) - {kept})], f"{rows(len(cells))}, by {names[kept]!r}")
+            for kept in extras.splits
+        ]
+        raise question(with_first_rows(cells, extras.link, "several columns give a split"), choices)
+    if extras.options.temporal:
+        problem = with_first_rows(cells, extras.link, f"the column {names[i]!r} gives a split of your own")
+        choice = Choice(["--ignore", titles(names, [i])], f"{rows(len(cells))}, split by time")
+        raise question(problem, [choice], "Leave out --temporal to follow the column.")
+    split = cells[i].map(lambda text: extras.spellings.get(text.strip().lower(), "")).astype(object)
     if (split == "").any():
-        error = unknown("split", cells[i][line := (split == "").idxmax()], given or SPLITS)
+        line = (split == "").idxmax()
+        error = unknown("split", cells[i][line], extras.spellings if extras.options.splits else SPLITS)
         raise InputError(
-            f"{place(cells, line)}: {error} (other words go in --splits TRAIN,VALID,TEST; or --ignore {name})"
+            f"{place(cells, line)}: {error} (other words go in --splits TRAIN,VALID,TEST; or --ignore {names[i]})"
         )
     return split
 
 
-def _check_truth(cells: pd.DataFrame, i: int, shown: list[int]) -> None:
-    """Refuses a column that may say that some rows are not links as they stand."""
-    name, found = cells.attrs["names"][i], values(cells, i)
-    if "undirected" in found:
-        way_out = f"Add each such link's reverse, and pass --ignore {name} to read every row from head to tail."
-        raise ambiguous(cells, shown, f"the column {name!r} calls some links undirected", way_out)
-    labelled = re.fullmatch(_TRUTH_NAME, name.casefold()) and len(found) <= 3
-    true = found[found.str.fullmatch(TRUE)]
-    flags = found.str.fullmatch(f"{TRUE}|{FALSE}").sum() == len(found) or found.isin(_SURELY_FALSE).any()
-    varies = len(found) > 1 or not filled(cells[i]).all()
-    negating = re.search("neg|false", name.casefold())
-    if (varies and (flags or labelled)) or (flags and labelled and bool(negating) == bool(len(true))):
-        false = found[found.str.fullmatch(FALSE)]
-        blank = not filled(cells[i]).all() and (negating or len(false) == len(found))  # Only false rows are marked.
-        keep = next(iter(false if negating else true), "" if blank else "VALUE")
-        problem = f"the column {name!r} ({', '.join(sorted(found[:5]))}) may say that some rows are false"
-        way_out = f"Pass --where {name}={keep} to read only those rows, or --ignore {name} if every row is a link."
-        raise ambiguous(cells, shown, problem, way_out)
+def _add_descriptions(links: pd.DataFrame, extras: Extras) -> set[int]:
+    """Adds display names and types to the links, and returns the columns that they came from.
+
+    Where ids start again in each type, the type becomes part of the name. Where they might, the columns that would show
+    it are added as ``head_type`` and ``tail_type``.
+    """
+    cells, names, found = extras.table.cells, extras.table.names, dict(extras.descriptions)
+    declared = [column(cells, name) for name in extras.options.entity_types or ()]
+    spaces = [re.search(r"_ID\((.+)\)$", names[extras.roles[end]]) for end in ROLES[::2]]  # Neo4j's :START_ID(Person).
+    has_two_spaces = len({space[1] for space in spaces if space}) == 2
+    for i, end in enumerate(ROLES[::2]):
+        if declared or has_two_spaces:
+            kind = cells[declared[i]].astype(str) if declared else (spaces[i] or "")[1]
+            links[end] = (kind + ":" + links[end].astype(str)).astype("category")
+            found |= {f"{end}_is": declared[i]} if declared else {}
+        elif extras.type_pairs:
+            links[f"{end}_type"] = cells[extras.type_pairs[0][i]]
+            links.attrs["types"] = [titles(names, pair) for pair in extras.type_pairs]
+    for key, i in found.items():
+        links[key] = cells[i]
+    return set(found.values())

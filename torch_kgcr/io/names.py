@@ -9,13 +9,16 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.layout import ROLES, Format, ambiguous
+from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.io.links import place
+from torch_kgcr.io.questions import Choice, question, rows, with_first_rows
 
 # Numbers that do not sort as the dates that they spell: 01.2015, 31.01, 31012015, and 2015.9 beside 2015.10.
 _FALSE_NUMBERS = (r"\d\d?\.(19|20)\d{0,2}", r"\d\d?\.(0[1-9]|1[0-2])", r"\d{1,4}(19|20)\d\d")
 _YEAR_AND_PART = r"\d{4}\.([1-9]|[1-4]\d|5[0-3])"
-_SHORT_DATE = r"(0[1-9]|[12]\d|3[01]){1,2}\d\d"  # 0115 or 310115, told from a year by a leading zero somewhere.
+_DAY, _MONTH = r"(0[1-9]|[12]\d|3[01])", "(0[1-9]|1[0-2])"
+# 0115, 3101, 310115 and 013115, which a leading zero somewhere tells from a count.
+_SHORT_DATES = (rf"{_MONTH}\d\d", f"{_DAY}{_MONTH}", rf"{_DAY}{_MONTH}\d\d", rf"{_MONTH}{_DAY}\d\d")
 
 
 def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor], list[str], list[str]]:
@@ -27,8 +30,6 @@ def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor
     for table, ids in zip(tables, triples, strict=True):
         if table.attrs["unit"] == "line" and not table.attrs["named"] and options.header is None:
             _check_first_row(table, ids, triples)
-    if tables[0].attrs.get("by_position") and options.columns is None:
-        _check_order(tables[0])
     if typed := [(table, ids) for table, ids in zip(tables, triples, strict=True) if "head_type" in table]:
         _check_types(typed, entities)
     return triples, entities.tolist(), relations.tolist()
@@ -75,8 +76,8 @@ def _number(tables: Sequence[pd.DataFrame], roles: list[str], spaces: str | None
         merged = again[merged]
     parts = np.split(merged, np.cumsum([len(column.categories) for column in columns])[:-1])
     codes = [part[column.codes.to_numpy()] for part, column in zip(parts, columns, strict=True)]
-    rows = np.concatenate([np.stack(codes[i : i + len(roles)], axis=1) for i in range(0, len(codes), len(roles))])
-    ids, order = pd.factorize(rows.ravel())
+    table_ids = np.concatenate([np.stack(codes[i : i + len(roles)], axis=1) for i in range(0, len(codes), len(roles))])
+    ids, order = pd.factorize(table_ids.ravel())
     names = names[order]
     if spaces is None:
         _check_spaces(tables, roles, names)
@@ -102,8 +103,8 @@ def _check_spaces(tables: Sequence[pd.DataFrame], roles: list[str], names: pd.In
 def _check_quotes(tables: Sequence[pd.DataFrame], names: pd.Index, relations: set[str]) -> None:
     """Refuses a name of several lines that holds a row: a stray quote has swallowed it."""
     for name in names[names.str.contains("\n", regex=False)]:
-        rows = [re.split(" *[,;|] *", line) for line in name.split("\n")[1:]]
-        if any(len(row) > 1 and relations & set(row) for row in rows) and (where := _first_line(tables, ROLES, name)):
+        lines = [re.split(" *[,;|] *", line) for line in name.split("\n")[1:]]
+        if any(len(row) > 1 and relations & set(row) for row in lines) and (where := _first_line(tables, ROLES, name)):
             raise InputError(f'{where}: a quote opens a name that runs over the next rows; write a " in a name as ""')
 
 
@@ -111,34 +112,18 @@ def _check_first_row(table: pd.DataFrame, ids: Tensor, splits: Sequence[Tensor])
     """Refuses a first row that may be a header in other words: one of few whose names stand nowhere else."""
     entity, relation = torch.bincount(ids[::2].flatten()), torch.bincount(ids[1])
     new_ends = (entity[ids[0]] == 1).int() + (entity[ids[2]] == 1)
-    alone = (new_ends == 2) if len(table.attrs["columns"]) == 2 else (new_ends > 0) & (relation[ids[1]] == 1)
-    if len(table) >= 5 and alone[0] and alone.sum() <= max(2, len(table) // 10):
+    alone = (new_ends == 2) if table.attrs["columns"].count(",") == 1 else (new_ends > 0) & (relation[ids[1]] == 1)
+    stands_out = alone.sum() <= max(2, len(table) // 10) if len(table) > 4 else alone.sum() == 1 and new_ends[0] == 2
+    if len(table) >= 4 and alone[0] and stands_out:
         later = torch.cat([split[:, 1:] for split in splits], dim=1)  # Each file may start with the same header.
-        if torch.isin(ids[::2, 0], later[::2]).all() and ids[1, 0] in later[1]:
+        if torch.isin(ids[::2, 0].contiguous(), later[::2].flatten()).all() and ids[1, 0] in later[1]:
             return
-        columns = ",".join(table.attrs["columns"])
-        way_out = (
-            f"Pass --header {table.index[0]} --columns {columns} if it is a header, or --header 0 if it is a link."
-        )
-        raise ambiguous(table, ROLES, f"cannot tell whether line {table.index[0]} is a header or a link", way_out)
-
-
-def _check_order(table: pd.DataFrame) -> None:
-    """Refuses unnamed columns whose middle one looks like entities: heads and tails share names, relations are few."""
-    head, middle, tail = (_distinct(table[role]) for role in ROLES)
-    by_id = all(names.str.isdigit().all() for names in (head, middle, tail))
-    if len(table) < 3 or (not by_id and 2 * head.isin(tail).sum() > head.isin(middle).sum() + tail.isin(middle).sum()):
-        return
-    h, r, t = table.attrs["columns"]
-    for end, other, order in ((tail, head, [h, t, r]), (head, tail, [r, h, t])):
-        mixed = not by_id and 2 * middle.isin(other).sum() > min(len(middle), len(other))
-        if mixed or (len(table) >= 5 and 2 * len(end) <= len(middle)):
-            way_out = (
-                f"Pass --columns {','.join(order)} if the relation is column {order[1]}, "
-                f"--columns {order[0]},{order[2]} if there is none, "
-                f"or --columns {h},{r},{t} if the rows above are right."
-            )
-            raise ambiguous(table, ROLES, "its second column looks like entities, not relations", way_out)
+        line = table.index[0]
+        choices = [
+            Choice(["--header", str(line), "--columns", table.attrs["columns"]], f"{rows(len(table) - 1)} under it"),
+            Choice(["--header", "0"], rows(len(table))),
+        ]
+        raise question(with_first_rows(table, ROLES, f"cannot tell whether line {line} is a header or a link"), choices)
 
 
 def _check_types(typed: list[tuple[pd.DataFrame, Tensor]], entities: pd.Index) -> None:
@@ -148,9 +133,12 @@ def _check_types(typed: list[tuple[pd.DataFrame, Tensor]], entities: pd.Index) -
     pairs = pairs[pairs["type"] != ""].drop_duplicates()
     for twice in pairs["id"][pairs["id"].duplicated()].head(1):
         table, kinds = typed[0][0], " and ".join(map(repr, pairs["type"][pairs["id"] == twice].head(2)))
-        columns = table.attrs["types"]
-        way_out = f"Pass --entity-types {columns} if those are two entities, or --ignore {columns} if they are one."
-        raise ambiguous(table, ROLES, f"{entities[twice]!r} has the types {kinds}", way_out)
+        columns, size = table.attrs["types"], rows(sum(len(part) for part, _ in typed))
+        choices = [
+            Choice(["--entity-types", columns[0]], f"{size}, in which those are two entities"),
+            Choice(["--ignore", ",".join(columns)], f"{size}, in which they are one"),
+        ]
+        raise question(with_first_rows(table, ROLES, f"{entities[twice]!r} has the types {kinds}"), choices)
 
 
 def times(tables: Sequence[pd.DataFrame]) -> Tensor:
@@ -176,4 +164,5 @@ def _may_be_dates(texts: pd.Index) -> bool:
         return bool(texts.str.fullmatch(pattern).all())
 
     uneven, padded = texts.str.len().nunique() > 1, texts.str.startswith("0").any()
-    return any(map(every, _FALSE_NUMBERS)) or (uneven and every(_YEAR_AND_PART)) or (padded and every(_SHORT_DATE))
+    are_short_dates = padded and any(map(every, _SHORT_DATES))
+    return any(map(every, _FALSE_NUMBERS)) or (uneven and every(_YEAR_AND_PART)) or are_short_dates

@@ -7,17 +7,20 @@ import re
 import zipfile
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torch_kgcr.errors import InputError, import_extra, unknown
 from torch_kgcr.io.escapes import unescape
-from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, plain_name
+from torch_kgcr.io.files import File, as_text, check_size, not_text, opened, plain_name, read_text
 from torch_kgcr.io.layout import NESTED, Format, header_line
+from torch_kgcr.io.quoting import has_literal_quotes
 
 KINDS = ("", ".txt", ".tsv", ".tab", ".csv", ".parquet", ".pq", ".xlsx", ".xlsm", ".jsonl", ".ndjson")
 BINARY_KINDS = (".parquet", ".pq", ".xlsx", ".xlsm")
 TYPED_KINDS = (".parquet", ".pq", ".jsonl", ".ndjson")
-_SAMPLE_ROWS = 200
+TOO_WIDE = "a name with the delimiter in it needs quotes, and none may hold a tab"
+SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 2**17
 
 
@@ -25,6 +28,7 @@ def read_cells(path: File, options: Format) -> pd.DataFrame:
     """A file's rows under its header, as categorical text, indexed by line and with columns numbered from 0.
 
     Its ``attrs`` are the ``source``, the ``unit`` of its index, the columns' ``names``, and whether they are ``named``.
+    Without a header, ``wide_line`` is the first line that has more fields than most, if there is one, and their count.
     """
     kind = plain_name(path).suffix
     if kind in TYPED_KINDS:
@@ -33,7 +37,7 @@ def read_cells(path: File, options: Format) -> pd.DataFrame:
         raise InputError(f"{path}: cannot read {kind} files; save it as CSV, TSV, JSON Lines, Parquet, .xlsx or Turtle")
     raw = _read_excel(path, options.sheet) if kind in (".xlsx", ".xlsm") else _read_delimited(path, options)
     raw = pd.DataFrame({i: _categorical(column) for i, column in raw.items()}, raw.index + 1)
-    rows = raw.head(_SAMPLE_ROWS).to_numpy().tolist()
+    rows = raw.head(SAMPLE_ROWS).to_numpy().tolist()
     if not (widths := [_width(row) for row in rows if _width(row)]):
         raise InputError(f"{path} is empty")
     if not 0 <= (header := header_line(rows, options)) <= len(rows):
@@ -44,13 +48,28 @@ def read_cells(path: File, options: Format) -> pd.DataFrame:
             f"{path}, line {header} looks like a header, but full rows stand above it; "
             f"pass --header {header} to skip them, or --header 0 if all rows are links"
         )
-    usual = max(widths) if options.columns else max(3, max(sorted(set(widths)), key=widths.count))
-    names = [name.strip() for name in rows[header - 1][: _width(rows[header - 1])]] if header else [""] * usual
+    if header:
+        names = [name.strip() for name in rows[header - 1][: _width(rows[header - 1])]]
+    else:
+        widest = 1 + next(i for i in reversed(raw.columns) if filled(raw[i]).any())
+        names = [""] * (widest if options.columns else max(3, widest))
     cells = _tidy(raw.iloc[header:], names, str(path), "line")
+    usual = max(3, max(sorted(set(widths)), key=widths.count))
+    if not header and len(names) > usual:
+        is_wide = np.any([filled(cells[i]) for i in cells.columns[usual:]], axis=0)
+        cells.attrs["wide_line"] = int(cells.index[is_wide.argmax()]), usual
     repeated = pd.concat([cells[i] == rows[header - 1][i] for i in cells], axis=1).all(axis=1) if header else None
     cells = cells if repeated is None else cells[~repeated]
     cells.attrs |= {"named": header > 0, "repeated_headers": 0 if repeated is None else int(repeated.sum())}
     return cells
+
+
+def first_rows(path: File, options: Format) -> list[list[str]]:
+    """The first rows of a table, any header among them. Of delimited text, no more than those is read."""
+    if plain_name(path).suffix in (*BINARY_KINDS, *TYPED_KINDS):
+        return read_cells(path, options).head(SAMPLE_ROWS).to_numpy().tolist()
+    lines, dialect = _sample(path, options)
+    return [row for row in csv.reader(lines, **dialect) if row]
 
 
 def read_frame(path: File, options: Format) -> pd.DataFrame:
@@ -84,16 +103,12 @@ def _tidy(cells: pd.DataFrame, names: list[str], source: str, unit: str) -> pd.D
         cells[i] = _categorical(pd.Series([""] * len(cells)))
     used = pd.DataFrame({i: filled(column) for i, column in cells.items()}, cells.index)
     if (wide := used.iloc[:, len(names) :].any(axis=1)).any():
-        raise _too_wide(f"{source}, {unit} {wide.idxmax()}: more than {len(names)} fields")
+        raise InputError(f"{source}, {unit} {wide.idxmax()}: more than {len(names)} fields; {TOO_WIDE}")
     cells = cells.loc[used.any(axis=1), : len(names) - 1]
     if cells.empty:
         raise InputError(f"{source} has no links")
     cells.attrs = {"source": source, "unit": unit, "names": [name or str(i + 1) for i, name in enumerate(names)]}
     return cells
-
-
-def _too_wide(problem: str) -> InputError:
-    return InputError(f"{problem}; a name with the delimiter in it needs quotes, and none may hold a tab")
 
 
 def _categorical(column: pd.Series) -> pd.Categorical:
@@ -163,34 +178,46 @@ def _read_excel(path: File, sheet: str | None) -> pd.DataFrame:
     return pd.DataFrame(sheets[sheet or tables[0]])
 
 
-def _read_delimited(path: File, options: Format) -> pd.DataFrame:
+def _sample(path: File, options: Format) -> tuple[list[str], dict[str, Any]]:
+    """The first lines of delimited text, and its dialect."""
     with as_text(path, options.encoding) as stream:
         start = stream.read(_SAMPLE_CHARACTERS)
     if "\0" in start:
         raise not_text(path, options.encoding, "it holds NUL bytes")
-    lines = start.removeprefix("\ufeff").split("\n")[: -1 if len(start) == _SAMPLE_CHARACTERS else None][:_SAMPLE_ROWS]
+    lines = start.removeprefix("\ufeff").split("\n")[: -1 if len(start) == _SAMPLE_CHARACTERS else None][:SAMPLE_ROWS]
     if len(start) == _SAMPLE_CHARACTERS and not any(lines):
         raise InputError(f"{path}: no row ends within its first {_SAMPLE_CHARACTERS:,} characters, which is the limit")
-    dialect = _dialect(lines, options.delimiter or _delimiter(lines, str(path), options), options)
+    return lines, _dialect(lines, options.delimiter or _delimiter(lines, str(path), options), options)
+
+
+def _read_delimited(path: File, options: Format) -> pd.DataFrame:
+    lines, dialect = _sample(path, options)
+    may_be_quoted = dialect["quoting"] != csv.QUOTE_NONE and options.quotes is None
+    if may_be_quoted and has_literal_quotes(
+        read_text(path, options.encoding), dialect["delimiter"], dialect["skipinitialspace"], str(path)
+    ):
+        dialect["quoting"] = csv.QUOTE_NONE
     width = max([3, *map(len, csv.reader(lines, **dialect))])
-    dialect |= {"names": range(width + 1), "na_filter": False, "skip_blank_lines": False, "low_memory": False}
+    dialect |= {"na_filter": False, "skip_blank_lines": False, "low_memory": False}
 
     def read(dtype: dict[int, type] | None) -> pd.DataFrame:
         with as_text(path, options.encoding) as stream:
-            return pd.read_csv(stream, dtype=dtype, **dialect)
+            return pd.read_csv(stream, names=range(width), dtype=dtype, **dialect)
 
-    try:
-        # pandas reads text several times faster when it is not told to. Only a column of numbers has to be told.
-        cells = read(None)
-        numbers = [i for i in cells if not pd.api.types.is_string_dtype(cells[i])]
-        return read(dict.fromkeys(numbers, str)) if numbers else cells
-    except pd.errors.ParserError as error:
-        if match := re.search(r"line (\d+), saw \d+", str(error)):
-            raise _too_wide(f"{path}, line {match[1]}: more than {width} fields") from error
-        if match := re.search(r"string starting at row (\d+)", str(error)):
-            place = f"{path}, line {int(match[1]) + 1}"
-            raise InputError(f'{place}: a quote is never closed; write a " in a name as ""') from error
-        raise InputError(f"{path}: {error}") from error
+    while True:
+        try:
+            # pandas reads text several times faster when it is not told to. Only a column of numbers has to be told.
+            cells = read(None)
+            numbers = [i for i in cells if not pd.api.types.is_string_dtype(cells[i])]
+            return read(dict.fromkeys(numbers, str)) if numbers else cells
+        except pd.errors.ParserError as error:
+            if match := re.search(r"string starting at row (\d+)", str(error)):
+                problem = f"{path}, line {int(match[1]) + 1}: a quote is never closed"
+                raise InputError(f'{problem}; write a " in a name as "", or pass --quotes keep') from error
+            wider = re.search(r"line \d+, saw (\d+)", str(error))
+            if wider is None or int(wider[1]) <= width:
+                raise InputError(f"{path}: {error}") from error
+            width = int(wider[1])
 
 
 def _dialect(lines: list[str], delimiter: str, options: Format) -> dict[str, Any]:
@@ -198,8 +225,12 @@ def _dialect(lines: list[str], delimiter: str, options: Format) -> dict[str, Any
     fields = [line.split(delimiter) for line in lines if line.count(delimiter) >= 2 and line.strip(delimiter + " ")]
     all_quoted = fields and all(f[:1] == f[-1:] == '"' for row in fields for f in row[:3] if f and not f.isdigit())
     spaced = delimiter == " " or options.spaces != "keep" and all(f[:1] == " " for row in fields for f in row[1:] if f)
-    quoting = csv.QUOTE_MINIMAL if delimiter != "\t" or all_quoted else csv.QUOTE_NONE
-    return {"delimiter": delimiter, "quoting": quoting, "skipinitialspace": spaced}
+    is_quoted = options.quotes == "strip" if options.quotes else delimiter != "\t" or all_quoted
+    return {
+        "delimiter": delimiter,
+        "quoting": csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+        "skipinitialspace": spaced,
+    }
 
 
 def _delimiter(lines: list[str], source: str, options: Format) -> str:
