@@ -153,6 +153,12 @@ def test_where_keeps_each_value_that_it_is_given(read, write):
         read_graph(path, where={"denied": ["flase", ""]})
 
 
+def test_an_empty_relation_column_gets_the_advice_for_its_own_ends(cli, read, write):
+    path = write("source,relation,target", "a,,x", "c,,y")
+    assert "pass --columns source,target" in cli.error("info", path)
+    assert links(read(path, "--columns", "source,target")) == ["a link x", "c link y"]
+
+
 def test_rows_with_a_blank_name_are_left_out_on_request(cli, read, write):
     path = write("a,uses,x", "b,uses,", "c,uses,y")
     assert "the 1 row with a blank, pass --missing-values ''" in cli.error("info", path)
@@ -183,6 +189,14 @@ UNASKED = {
     "ends that share names": (
         ["source,type,target,paper", *(f"e{i},r,e{i + 1},doi{i}" for i in range(4))],
         [f"e{i} r e{i + 1}" for i in range(4)],
+    ),
+    "a stray word among weights": (
+        ["source,relation,target,weight", "a,uses,x,n/a", *(f"a{i},uses,x,0.{i}" for i in range(10))],
+        ["a uses x", *(f"a{i} uses x" for i in range(10))],
+    ),
+    "a space after each comma": (
+        ["a, uses, x", 'c, uses,"y,z"', 'd, uses, "y, z"'],
+        ["a uses x", "c uses y,z", "d uses y, z"],
     ),
     "a quote in a name": (
         [*["Big Day|by|a"] * 300, '"Big" Day|by|b', 'Rome, Ohio|by|5" Cy'],
@@ -291,3 +305,11 @@ def test_ids_names_and_types_are_found_in_any_form_of_an_accent_and_any_case(wri
     kg = read_graph(graph, split=False, names=names)
     assert [answer.entity for answer in ask(kg, 'SELECT ?x { ?x :knows "Ren\u00e9"; a :person }')] == ["Zo\u00eb"]
     assert kg.entities.index("Zo\u00eb B") == kg.entities.index("Zoe\u0308 B") == kg.entities.index("Zoe\u0308") == 0
+
+
+def test_curly_quotes_find_their_entity_and_are_pointed_out_among_links(write):
+    graph = write("head,relation,tail", "Crohn's,affects,gut")
+    names = write("id,name", "Crohn\u2019s,IBD", name="n.csv")
+    assert read_graph(graph, split=False, names=names).entities.display == {"Crohn's": "IBD"}
+    kg = read_graph([("Crohn's", "r", "Crohn\u2019s")], split=False)
+    assert kg.num_nodes == 2 and "look alike" in kg.notes[0]

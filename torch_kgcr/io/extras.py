@@ -12,6 +12,7 @@ from torch_kgcr.io.layout import (
     TIMES,
     TYPE_NAMES,
     Format,
+    column,
     companion,
     contrast,
     given_column,
@@ -117,7 +118,7 @@ class Extras:
         names, layout = self.table.names, layout_of(self.table)
         explained = {*self.splits, *self.descriptions.values()}
         explained |= {i for pair in self.twins if self._follow_the_ends(pair) for i in pair}
-        explained |= {given_column(self.table.cells, name) for name in self.options.entity_types or ()}
+        explained |= {column(self.table.cells, name) for name in self.options.entity_types or ()}
         return [i for i in self.columns if i not in explained and not (layout and layout.explains(names[i]))]
 
     @cached_property
@@ -125,14 +126,14 @@ class Extras:
         """The columns that could mark rows as false or as held out. A ``source`` that is no end is provenance."""
 
         def is_mark(i: int) -> bool:
-            column, role = self.table[i], word(self.table.names[i])
-            if role in TIMES or (column.is_text and role in ("source", *RELATIONS)):
+            profile, role = self.table[i], word(self.table.names[i])
+            if role in TIMES or (profile.is_text and role in ("source", *RELATIONS)):
                 return False
             # Under a header, one truth value in all rows may deny them all. A 1 is the usual weight.
             may_deny_all = (
-                self.table.cells.attrs["named"] and len(column.values) == 1 and not column.matches(r"1(\.0)?")
+                self.table.cells.attrs["named"] and len(profile.values) == 1 and not profile.matches(r"1(\.0)?")
             )
-            return column.has_few_values or (may_deny_all and column.matches(f"{TRUE}|{FALSE}"))
+            return profile.has_few_values or (may_deny_all and profile.matches(f"{TRUE}|{FALSE}"))
 
         return list(filter(is_mark, self.unexplained))
 

@@ -15,6 +15,7 @@ ENDS = [tuple(pair.split("/")) for pair in _PAIRS.split()]
 RELATIONS = {"relation", "predicate", "relationship", "rel", "pred", "interaction"}
 TIMES = {"time", "timestamp", "date", "datetime", "year"}
 TYPE_NAMES = ("type", "types", "kind", "category")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _NEO4J = {"start": "head", "end": "tail", "type": "relation"}
 NESTED = "\0nested"  # The text of a cell that holds a list or an object.
 
@@ -65,6 +66,12 @@ def word(name: str) -> str:
     if neo4j := re.fullmatch(r"(?:\w*:|_)(start|end|type)(?:_id)?(\(.*\))?", name.strip().casefold()):
         return _NEO4J[neo4j[1]]
     return re.sub(r"(?<=.)(entity|node|name|id|label|type|uri|iri)$", "", squeezed(name))
+
+
+def plain_form(texts: pd.Series) -> pd.Series:
+    """Texts without what a word processor changes unseen: curly quotes, dashes, letter widths, kinds of space."""
+    is_fancy = texts.str.contains(r"[^\x00-\x7f]")
+    return texts.mask(is_fancy, texts[is_fancy].str.normalize("NFKC").str.translate(_STRAIGHT))
 
 
 def tokens(name: str) -> list[str]:

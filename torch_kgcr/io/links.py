@@ -41,7 +41,7 @@ def read_links(cells: pd.DataFrame, options: Format) -> pd.DataFrame:
 
     links = pd.DataFrame({role: cells[i] for role, i in roles.items() if role != "time" or options.temporal})
     links.attrs = cells.attrs | {"dropped": dropped, "where": len(where), "columns": titles(names, extras.link)}
-    _check_complete(links)
+    _check_complete(links, extras)
     if "relation" not in links:
         links.insert(1, "relation", pd.Series(ONE_RELATION, links.index, "category"))
     _check_directed(extras)
@@ -102,7 +102,7 @@ def _keep(table: Table, kept: Any) -> tuple[Table, int]:
     return Table(table.cells[kept]), int((~kept).sum())
 
 
-def _check_complete(links: pd.DataFrame) -> None:
+def _check_complete(links: pd.DataFrame, extras: Extras) -> None:
     complete = pd.DataFrame({role: filled(cell) & (cell != NESTED) for role, cell in links.items()}, links.index)
     if not (short := ~complete.all(axis=1)).any():
         return
@@ -110,8 +110,8 @@ def _check_complete(links: pd.DataFrame) -> None:
     problem = f"{place(links, short.idxmax())}: expected {wanted}, found {count} field{'s' * (count != 1)}"
     if not short.all():
         problem += f"; to leave out the {rows(int(short.sum()))} with a blank, pass --missing-values ''"
-    elif count == 2:
-        problem += "; for links of one relation, pass --columns 1,2"
+    elif len(full := [extras.roles[role] for role in ROLES if role in links and complete[role].all()]) == 2:
+        problem += f"; for links of one relation, pass --columns {titles(extras.table.names, full)}"
     raise InputError(problem)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import Vocabulary
 from torch_kgcr.io.files import File, as_text, plain_name
-from torch_kgcr.io.layout import TYPE_NAMES, Format, column, squeezed, tokens
+from torch_kgcr.io.layout import TYPE_NAMES, Format, column, plain_form, squeezed, tokens
 from torch_kgcr.io.profiles import FEW, Profile, Table
 from torch_kgcr.io.published import KGX_NODES
 from torch_kgcr.io.questions import Choice, question, rows, titles
@@ -69,12 +69,13 @@ def read_name_table(
 
 
 def graph_ids(texts: pd.Series, known: Vocabulary) -> pd.Series:
-    """The graph's name for each text, or NaN. Spaces around a text and the form of its accents do not matter."""
+    """The graph's name for each text, or NaN. Failing an exact match, the two are compared in plain form."""
     found = texts.where(texts.isin(known.names))
     if (rest := found.isna()).any():
         names = pd.Series(known.names, dtype=str)
-        by_form = names.set_axis(names.str.normalize("NFC"))
-        found = found.mask(rest, texts[rest].str.strip().str.normalize("NFC").map(by_form[~by_form.index.duplicated()]))
+        by_form = names.set_axis(plain_form(names))
+        by_form = by_form[~by_form.index.duplicated(keep=False)]
+        found = found.mask(rest, plain_form(texts[rest].str.strip()).map(by_form))
     return found
 
 

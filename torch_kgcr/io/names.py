@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.io.layout import ROLES, Format
+from torch_kgcr.io.layout import ROLES, Format, plain_form
 from torch_kgcr.io.links import place
 from torch_kgcr.io.questions import Choice, question, rows, with_first_rows
 
@@ -36,10 +36,9 @@ def number(tables: Sequence[pd.DataFrame], options: Format) -> tuple[list[Tensor
 
 
 def look_alikes(names: Sequence[str]) -> list[str]:
-    """A note on names that differ only by case, width or a final period, if there are any. They stay distinct."""
+    """A note on names that differ only by case, typography or a final period, if there are any. They stay distinct."""
     written = pd.Series(names, dtype="string[pyarrow]")
-    wide = written[written.str.contains("[\uff01-\uff5e]")].str.normalize("NFKC")
-    folded = written.mask(written.index.isin(wide.index), wide).str.lower().str.rstrip(".")
+    folded = plain_form(written).str.lower().str.rstrip(".")
     if (twins := folded[folded.duplicated()]).empty:
         return []
     first, second = written[folded == twins.iloc[0]].head(2)

@@ -12,7 +12,7 @@ TRUE = r"\+|\+?1(\.0*)?|t(rue)?|y(es)?|pos(itive)?|correct|valid|right|accepted"
 FALSE = r"-|0(\.0*)?|-1(\.0*)?|f(alse)?|n(ot?)?|neg(ative|ated)?|incorrect|invalid|wrong|rejected"
 FEW = 10  # The most values of a column that has few.
 _VERY_FEW = 3  # So many need not repeat: true, false and unknown.
-_MOST_ROWS = 0.9  # A column has few values if those are in this share of its rows. The rest may be typing errors.
+_MOST_ROWS = 0.9  # What holds for this share of the rows holds for the column. The rest may be typing errors.
 _SAMPLE = 100  # These values are tried first, which settles most columns.
 
 
@@ -57,9 +57,17 @@ class Profile:
         )
 
     @cached_property
+    def numbers(self) -> pd.Index:
+        """The values that are numbers or dates."""
+        return self.values[self.values.str.fullmatch(NUMBER)]
+
+    @cached_property
     def is_numeric(self) -> bool:
-        """Whether the values are numbers or dates."""
-        return self.matches(NUMBER)
+        """Whether the values are numbers or dates, but for a stray one in ten, such as ``n/a``."""
+        if len(self.values) == 0 or not self.values[:_SAMPLE].str.fullmatch(NUMBER).any():
+            return False
+        stray_rows = self.counts[self.values[~self.values.str.fullmatch(NUMBER)]].sum()
+        return min(len(self.numbers) / len(self.values), 1 - stray_rows / self.filled_rows) >= _MOST_ROWS
 
     @property
     def is_text(self) -> bool:
@@ -69,7 +77,7 @@ class Profile:
     @property
     def is_measurement(self) -> bool:
         """Whether the values are numbers that cannot be ids: fractions, or dates."""
-        return self.is_numeric and not self.matches(r"\d+(\.0)?")
+        return self.is_numeric and not self.numbers.str.fullmatch(r"\d+(\.0)?").all()
 
     @property
     def is_row_number(self) -> bool:

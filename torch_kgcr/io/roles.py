@@ -160,10 +160,10 @@ def _check_other_ends(table: Table, found: Reading, options: Format) -> None:
             return False
         if other.has_few_values and len(other.values) <= min(len(table[end].values) for end in (head, tail)):
             return False  # It is asked about as a mark.
-        return other.is_text or (i < max(head, tail) and word(table.names[i]) not in TIMES)
+        return other.is_text or i < max(head, tail)
 
     unread = Extras(table, _roles(table, found, options), options).unexplained
-    rivals = [i for i in unread if word(table.names[i]) not in RELATIONS and could_be_an_end(i)]
+    rivals = [i for i in unread if word(table.names[i]) not in (*RELATIONS, *TIMES) and could_be_an_end(i)]
     if rivals and not _share_names(table[head], table[tail]):
         pairs = _likely_ends(table, sorted([head, tail, *rivals]))
         readings = [[first, found[1], second] for first, second in pairs]

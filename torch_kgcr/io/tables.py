@@ -224,7 +224,9 @@ def _dialect(lines: list[str], delimiter: str, options: Format) -> dict[str, Any
     """Tab-separated files are not quoted, unless every field is. Hand-typed ones have a space after every comma."""
     fields = [line.split(delimiter) for line in lines if line.count(delimiter) >= 2 and line.strip(delimiter + " ")]
     all_quoted = fields and all(f[:1] == f[-1:] == '"' for row in fields for f in row[:3] if f and not f.isdigit())
-    spaced = delimiter == " " or options.spaces != "keep" and all(f[:1] == " " for row in fields for f in row[1:] if f)
+    unquoted = (re.sub(r'"[^"]*"', "", delimiter.join(row)).split(delimiter) for row in fields)
+    later_fields = [field for row in unquoted for field in row[1:] if field]
+    spaced = delimiter == " " or options.spaces != "keep" and all(field[0] == " " for field in later_fields)
     is_quoted = options.quotes == "strip" if options.quotes else delimiter != "\t" or all_quoted
     return {
         "delimiter": delimiter,
