@@ -242,6 +242,7 @@ def test_held_out_links_of_another_graph_are_not_set_against_train(advice, write
 def test_a_folders_table_that_holds_no_links_is_no_split(write, tmp_path):
     write("a\tr\tb", name="train.txt")
     write("a\tred\tround", "b\tblue\tflat", name="Merkmale.tsv")
+    write("r\trelates\tto anything", name="Kanten.tsv")
     assert read_graph(tmp_path, split=False).notes == []
 
 
@@ -291,6 +292,11 @@ def test_a_column_that_refers_to_other_rows_is_no_second_id(advice, write):
     choices = advice(write(*GRAPH), "--names", path)
     assert list(choices) == ["--name-columns key,name,parent", "--name-columns key,name"]
     assert choices["--name-columns key,name"].entities.display == NAMES
+
+
+def test_the_advice_on_quotes_works_for_a_table_of_names(advice, write):
+    path = write("id,name", 'D1,"Big" Day', 'D2,"Up"', name="n.csv")
+    assert advice(write(*GRAPH), "--names", path)["--quotes keep"].entities.display == {"D1": '"Big" Day', "D2": '"Up"'}
 
 
 def test_a_name_with_the_delimiter_in_it_is_not_cut(write):

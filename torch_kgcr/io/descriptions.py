@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
-from torch_kgcr.io.layout import NESTED, ROLES
+from torch_kgcr.io.layout import NESTED, ROLES, Format
 from torch_kgcr.io.name_tables import graph_ids, read_name_table
 from torch_kgcr.query.sparql.terms import RDF_TYPE, RDFS_LABEL
 
@@ -37,13 +37,13 @@ class Descriptions:
                     found.append(_pairs(table[role], table[f"{role}_{column}"]))
 
     def add_table(
-        self, source: Any, kind: str, known: Vocabulary, columns: Sequence[str | int] | None, encoding: str | None
+        self, source: Any, kind: str, known: Vocabulary, columns: Sequence[str | int] | None, options: Format
     ) -> None:
         """Takes a dictionary, a DataFrame or a file. Unless a header says otherwise, it gives the ``kind`` of text."""
         if isinstance(source, Mapping | pd.Series):
             source = pd.DataFrame(source.items()).explode(1).dropna()
             columns = (1, 2)
-        found = read_name_table(source, kind, known, columns, encoding)
+        found = read_name_table(source, kind, known, columns, options)
         cells = found.table.cells
         for what, i in found.columns.items():
             if what != "id":

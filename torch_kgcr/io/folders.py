@@ -89,9 +89,11 @@ def _holds_links(path: File, kg: KnowledgeGraph, encoding: str | None) -> bool:
         return False
 
     def is_link(row: list[str]) -> bool:
-        if len(row) >= len(ROLES) and any(field in kg.relations for field in row):
+        entities = sum(field in kg.entities for field in row)
+        fields = row if entities else row[1:]  # A row that only starts with a relation describes it.
+        if len(row) >= len(ROLES) and any(field in kg.relations for field in fields):
             return True
-        return kg.num_relations == 1 and sum(field in kg.entities for field in row) >= 2
+        return kg.num_relations == 1 and entities >= 2
 
     return 2 * sum(map(is_link, rows)) >= max(1, len(rows))
 

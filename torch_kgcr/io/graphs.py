@@ -133,21 +133,21 @@ def read_graph(
         "types": (types, type_columns),
         "relation_names": (relation_names, relation_name_columns),
     }
-    kg = _described(of_links.apply(kg), source, tables, encoding)
+    kg = _described(of_links.apply(kg), source, tables, options)
     return random_split(kg, split_seed) if split and whole else kg
 
 
-def _described(kg: KnowledgeGraph, source: Any, tables: dict[str, Any], encoding: str | None) -> KnowledgeGraph:
+def _described(kg: KnowledgeGraph, source: Any, tables: dict[str, Any], options: Format) -> KnowledgeGraph:
     """The graph with the names and types that were given or, failing that, with those of its folder's files."""
     found = Descriptions()
     for kind, (table, columns) in tables.items():
         known = kg.relations if kind == "relation_names" else kg.entities
         if table is not None:
             table = file_path(table) if isinstance(table, str | os.PathLike) else table
-            found.add_table(table, kind, known, columns, encoding)
+            found.add_table(table, kind, known, columns, options)
         elif isinstance(source, File) and (path := folders.description_file(source, kind)) is not None:
             try:
-                found.add_table(path, kind, known, columns, encoding)
+                found.add_table(path, kind, known, columns, options)
             except InputError as error:  # Nobody asked for this file, so the links are read without it.
                 kg.notes.append(f"Not read: {str(error).rstrip('.')}.")
         elif columns is not None:

@@ -42,7 +42,7 @@ class NameTable:
 
 
 def read_name_table(
-    source: Any, kind: str, known: Vocabulary, wanted: Sequence[str | int] | None, encoding: str | None
+    source: Any, kind: str, known: Vocabulary, wanted: Sequence[str | int] | None, options: Format
 ) -> NameTable:
     """Reads a DataFrame or a file. Of a workbook, it reads the one sheet that has such columns.
 
@@ -51,13 +51,13 @@ def read_name_table(
         kind: One of ``KINDS``.
         known: The graph's names, which show where the ids are.
         wanted: The columns, if the user has named them.
-        encoding: That of a text file.
+        options: Those of the graph, whose ``encoding`` and ``quotes`` hold for this table too.
     """
     is_workbook = isinstance(source, File) and plain_name(source).suffix in (".xlsx", ".xlsm")
     found, errors = {}, []
     for sheet in read_sheets(source) if is_workbook else [None]:
         try:
-            table = _under_header(_cells(source, encoding, sheet), known, wanted or ())
+            table = _under_header(_cells(source, options, sheet), known, wanted or ())
             found[sheet] = NameTable(table, _given(table, kind, known, wanted) if wanted else _find(table, kind, known))
         except InputError as error:
             errors.append(error)
@@ -79,18 +79,18 @@ def graph_ids(texts: pd.Series, known: Vocabulary) -> pd.Series:
     return found
 
 
-def _cells(source: Any, encoding: str | None, sheet: str | None) -> pd.DataFrame:
+def _cells(source: Any, options: Format, sheet: str | None) -> pd.DataFrame:
     if not isinstance(source, File):
         frame = pd.DataFrame(source)
         frame = frame if frame.index.name is None else frame.reset_index()
         return frame_cells(frame, "the table of names", Format())
     delimiter = None
     if plain_name(source).suffix not in BINARY_KINDS:  # Names are full of commas, so fields cannot be counted.
-        with as_text(source, encoding) as stream:
+        with as_text(source, options.encoding) as stream:
             lines = stream.readlines(2**14)
         marks = sorted("\t,;|", key=lambda mark: (mark != "\t", sum(line.find(mark) for line in lines)))
         delimiter = max(marks, key=lambda mark: sum(mark in line for line in lines))
-    return read_cells(source, Format((1, 2), 0, delimiter, encoding, sheet))
+    return read_cells(source, Format((1, 2), 0, delimiter, options.encoding, sheet, quotes=options.quotes))
 
 
 def _is_id(cells: pd.Series, known: Vocabulary) -> Any:
