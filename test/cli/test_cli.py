@@ -180,6 +180,9 @@ def test_compare_takes_models_and_score_files(cli, model_file, tmp_path):
     assert "QTO (paper)" in shown and "this is another graph" in shown
     assert cli.json("compare", folder, *files, "--types", "2i")["means"][1]["mrr"] == 1
     assert "--model, or --scores" in cli.error("compare", folder)
+    np.save(tmp_path / "reversed.npy", scores[::-1])
+    for command in ("evaluate", "compare"):
+        assert "another order" in cli.error(command, folder, "--scores", tmp_path / "reversed.npy")
     np.save(tmp_path / "flat.npy", scores[1:])
     assert "'flat' have shape" in cli.error("compare", folder, *files)
     assert "--sampling plus-h" in cli.error("compare", "umls", "--model", model_file, "--published", "ICEWS18+H")

@@ -115,8 +115,16 @@ reading = together(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 running = together(
-    click.option("--device", default="cpu", show_default=True, metavar="NAME", help="cpu, cuda or cuda:N."),
-    click.option("--memory", default="1GB", show_default=True, metavar="SIZE", help="The working memory budget."),
+    click.option(
+        "--device",
+        default="cpu",
+        show_default=True,
+        metavar="NAME",
+        help="cpu, cuda, cuda:N, or auto for a GPU if there is one.",
+    ),
+    click.option(
+        "--memory", default="auto", metavar="SIZE", help="The working memory: 1GB, or a quarter of a GPU's free memory."
+    ),
     as_json,
 )
 training = together(

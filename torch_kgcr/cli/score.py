@@ -42,7 +42,8 @@ def score(
     """
     from torch_kgcr import workflows
 
-    reading = {"columns": candidate_columns, "sheet": candidate_sheet, "encoding": job.reading["encoding"]}
+    reading: dict[str, Any] = {"columns": candidate_columns, "sheet": candidate_sheet}
+    reading |= {name: job.reading[name] for name in ("encoding", "quotes")}
     kg = job.graph(split=False)
     try:
         table = workflows.score(kg=kg, progress=True, **reading, **arguments)

@@ -14,7 +14,7 @@ from torch_kgcr.evaluation.comparison import BASELINES, MEAN
 from torch_kgcr.evaluation.queries import Scores, check_scores
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.io.scores import read_scores
+from torch_kgcr.io.scores import ordered_scores
 from torch_kgcr.nn import CQD, BeamSearch, Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.registry import saved_settings, solver_named
@@ -86,7 +86,6 @@ def compare(
     report = common.new_report(kg, published=theirs)
     with common.reporting(out, report), common.remembering(*loaded.values()):
         listed = common.published(kg, queries, None, split)
-        given = {name: read_scores(Path(s)) if isinstance(s, str | os.PathLike) else s for name, s in given.items()}
         if listed is None and not all(map(callable, given.values())):
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
         if listed is None and theirs is not None and sampling != "plus-h":
@@ -96,6 +95,8 @@ def compare(
         else:
             chosen = listed if types is None else listed.select(types)
         for name, method in given.items():
+            if isinstance(method, str | os.PathLike):
+                given[name] = method = ordered_scores(Path(method), kg, chosen, listed)
             if listed is not None and not callable(method) and len(method) == len(listed) > len(chosen):
                 rows = torch.cat([batch.position for batch in listed.batches if batch.type in chosen.types])
                 given[name] = method = method[rows.sort().values.cpu().numpy()]

@@ -13,7 +13,7 @@ from torch_kgcr.evaluation.queries import Scores
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.models import read_record
-from torch_kgcr.io.scores import read_scores
+from torch_kgcr.io.scores import ordered_scores
 from torch_kgcr.nn import Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
@@ -87,7 +87,7 @@ def evaluate(
         if tune and not method.grid:
             raise InputError(f"{name} has no settings for --tune to choose")
     elif isinstance(scores, str | Path):
-        name, method = Path(scores).stem, read_scores(Path(scores))
+        name = Path(scores).stem
     else:
         name = "scores"
     report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
@@ -96,6 +96,8 @@ def evaluate(
         if chosen is None and not callable(method):
             raise InputError("--scores needs the queries that were scored: pass --queries, or a GRAPH that holds them")
         chosen = chosen or common.sample(kg, types, pairs, split=split, **drawing)
+        if isinstance(scores, str | Path):
+            method = ordered_scores(Path(scores), kg, chosen)
         if tune and loaded is not None:
             val = methods.tuning_queries(kg, chosen.types, pairs, seed=seed, progress=progress)
             tuned, _ = tune_solver(name, loaded, kg, val, seed=seed, progress=progress, **settings)
