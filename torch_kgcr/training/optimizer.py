@@ -45,7 +45,7 @@ def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory
         raise InputError(f"this optimiser cannot train {type(module).__name__}: {error}") from error
 
 
-def replayable_options(device: torch.device) -> dict[str, bool]:
+def replayable_options(device: torch.device) -> dict[str, Any]:
     """The options under which a :class:`Trainer` can replay the steps of torch's Adam or AdamW on a device."""
     return {"capturable": True, "fused": True} if device.type == "cuda" else {}
 

@@ -191,7 +191,7 @@ def run(
         solvers = {}
         for name in names:
             for label, predictor in methods.on_predictors(name, model).items():
-                own = {}  # The model's own settings are in its record. Its bare predictor gets the same search.
+                own: dict[str, Any] = {}  # A fusion's are in its record. Its bare predictor gets the same search.
                 if predictor is not model and model.record.solvers:
                     own, _ = tune_solver(name, predictor, kg, val, seed=seed, progress=progress)
                 solvers[label] = make_solver(name, predictor, kg.observed("test"), **own)
