@@ -1,5 +1,6 @@
 """Files of earlier formats, brought up to today's as they are read."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -19,8 +20,9 @@ Content = tuple[dict[str, Tensor], dict[str, Any]]
 
 def migrated(kind: str, version: int, tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
     """The tensors and the description of a file, in the latest format."""
-    if version == 1 and kind in _FROM_1:
-        return _FROM_1[kind](tensors, about)
+    for old in range(version, len(_STEPS) + 1):
+        if kind in _STEPS[old]:
+            tensors, about = _STEPS[old][kind](tensors, about)
     return tensors, about
 
 
@@ -39,4 +41,14 @@ def _checkpoint_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Con
     return tensors, about | {"optimizer": state, "groups": [], "scheduler": None, "setup": None}
 
 
-_FROM_1 = {"model": _model_from_1, "checkpoint": _checkpoint_from_1}
+def _model_from_2(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
+    """Format 2 had no checksum. Its recipe could have a fraction for a threshold, which acted as the next integer."""
+    recipe = dict(about["recipe"])
+    for name in ("patience", "warmup", "skip_from"):
+        if isinstance(recipe.get(name), float) and math.isfinite(recipe[name]):
+            recipe[name] = math.ceil(recipe[name])
+    return tensors, about | {"recipe": recipe, "unverified": True}
+
+
+# For each earlier format, what brings each kind of file to the next one.
+_STEPS = {1: {"model": _model_from_1, "checkpoint": _checkpoint_from_1}, 2: {"model": _model_from_2}}

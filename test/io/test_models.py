@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from torch_kgcr import (
     Entity,
@@ -69,6 +70,52 @@ def test_a_damaged_or_newer_file_is_refused(model, model_file, tmp_path, monkeyp
         save_model(model, tmp_path / "new")
     with pytest.raises(InputError, match="upgrade torch-kgcr"):
         load_model(tmp_path / "new")
+
+
+def zeroed(content, start):
+    return content[:start] + bytes(4096) + content[start + 4096 :]
+
+
+def test_a_file_is_refused_wherever_it_is_damaged(model_file, tmp_path, cli):
+    content = model_file.read_bytes()
+    changed_setting = content.replace(rb"\"epochs\": 4", rb"\"epochs\": 5")
+    pages = (zeroed(content, start) for start in range(0, len(content) - 4096, 4096))
+    for broken in (changed_setting, content.replace(b"sha256", b"sha257"), *pages):
+        (tmp_path / "m").write_bytes(broken)
+        with pytest.raises(InputError, match="is damaged"):
+            load_model(tmp_path / "m")
+    assert "restore it from a copy" in cli.error("predict", "umls", "--model", tmp_path / "m")
+
+
+def as_format_2(source, target, change=lambda tensors, about: None):
+    """Writes a model's file again without a checksum, after a change to its content."""
+    tensors, about = load_file(source), storage.about(source)
+    change(tensors, about)
+    save_file(tensors, target, {"format": "torch-kgcr model", "format_version": "2", "about": json.dumps(about)})
+    return target
+
+
+@pytest.mark.parametrize("name", ["links", "names", "model.node_emb.weight"])
+def test_a_zeroed_page_is_found_without_a_checksum_too(name, model_file, tmp_path):
+    def zero(tensors, about):
+        tensors[name].view(-1).view(torch.uint8)[100 : 100 + 4096] = 0
+
+    with pytest.raises(InputError, match="is damaged"):
+        load_model(as_format_2(model_file, tmp_path / "m", zero))
+
+
+def test_a_rule_out_of_range_is_refused_before_it_is_followed(tmp_path):
+    source = Path(__file__).with_name("format-2") / "fusion.safetensors"
+    path = as_format_2(source, tmp_path / "m", lambda tensors, about: tensors["model.rules.paths.bodies"][0].fill_(99))
+    with pytest.raises(InputError, match="a rule is out of range"):
+        load_model(path)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs the list of mapped files")
+def test_a_loaded_model_leaves_its_file_unmapped_so_that_windows_can_replace_it(model_file, tmp_path):
+    path = shutil.copy(model_file, tmp_path / "m")
+    loaded = load_model(path)
+    assert loaded.record.calibration and str(path) not in Path("/proc/self/maps").read_text()
 
 
 def test_a_file_of_format_1_opens():

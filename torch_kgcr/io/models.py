@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
-from torch_kgcr.io import pretrained
+from torch_kgcr.io import damage, pretrained
 from torch_kgcr.nn import Fusion, Solver
 from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
@@ -106,7 +106,7 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
 
     Returns:
         The model or the solver, in evaluation mode. ``model.record.align(kg)`` gives a graph its ids.
-        A model whose training was cut short comes with a warning.
+        A model whose training was cut short comes with a warning. A damaged file is refused.
 
     Example:
         >>> from torch_kgcr import read_graph
@@ -121,12 +121,15 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
     if Path(path).suffix == ".pth" and Path(path).is_file() and not holds(path, "model"):
         return pretrained.read_ultra(Path(path)).to(device).eval()
     tensors, about = read_tensors(path, "model")
-    record = _record(tensors, about)
-    sizes = len(record.entities), len(record.relations)
-    observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
-    with torch.random.fork_rng([]), torch.device("cpu"):
+    with damage.refusing_damage(path), torch.random.fork_rng([]), torch.device("cpu"):
+        record = _record(tensors, about)
+        sizes = len(record.entities), len(record.relations)
+        observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
         model = _built(about["module"], to_data(record.links, *sizes), observed, record, path)
-    model.load_state_dict(group(tensors, "model"))
+        model.load_state_dict(group(tensors, "model"))
+        if about.get("unverified"):
+            damage.check_embeddings(model, record)
+            damage.check_rules(model, record)
     if record.interrupted:
         warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=2)
     return model.to(device).eval()
@@ -134,13 +137,15 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
 
 def read_record(path: str | Path) -> Record:
     """The record of a saved model, whatever its class."""
-    return _record(*read_tensors(path, "model"))
+    tensors, about = read_tensors(path, "model")
+    with damage.refusing_damage(path):
+        return _record(tensors, about)
 
 
 def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
     entities, relations = json.loads(tensors["names"].numpy().tobytes())
     display = json.loads(tensors["display"].numpy().tobytes()) if "display" in tensors else [{}, {}, {}]
-    return Record(
+    record = Record(
         Vocabulary(entities, "entity").described(*display[:2]),
         Vocabulary(relations, "relation").described(display[2]),
         tensors["links"].long(),
@@ -154,6 +159,9 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
         **{name: about[name] for name in ("reliability", "held_out", "all_links", "descriptive") if name in about},
     )
+    if about.get("unverified"):
+        damage.check_links(record)
+    return record
 
 
 def _built(description: dict[str, Any], train: Data, observed: Data | None, record: Record, path: str | Path) -> Any:

@@ -1,6 +1,5 @@
 """A command's table, which replaces nothing that a person wrote."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.io.sheets import check_sheet, write_sheet
+from torch_kgcr.storage import file_checksum
 from torch_kgcr.workflows.common import PathLike, leads, log, writing
 
 
@@ -30,7 +30,7 @@ def tabling(
         if (
             path.exists()
             and path.stat().st_size
-            and not (overwrite or stamp.is_file() and stamp.read_text() == _checksum(path))
+            and not (overwrite or stamp.is_file() and stamp.read_text() == file_checksum(path))
         ):
             raise InputError(
                 f"{path} is another file, or someone has changed it, so it is not replaced; "
@@ -41,15 +41,10 @@ def tabling(
         if leads():
             check()
             write_sheet(table, path, note)
-            stamp.write_text(_checksum(path))
+            stamp.write_text(file_checksum(path))
             log.info("Wrote %s row%s to %s", f"{len(table):,}", "s" * (len(table) != 1), path)
 
     with writing(path):
         if leads():
             check()
         yield write
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
