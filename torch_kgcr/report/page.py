@@ -1,7 +1,9 @@
 """The report's folder: one self-contained page, with its tables and plots as files beside it."""
 
 import base64
+import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -19,6 +21,7 @@ from torch_kgcr.report.results import Report
 from torch_kgcr.report.style import to_png
 from torch_kgcr.report.tables import numeric_columns, text_rows, to_csv, to_latex
 from torch_kgcr.report.trees import draw_tree
+from torch_kgcr.storage import file_checksum
 from torch_kgcr.symbolic.reasoning import reasoning_of
 from torch_kgcr.symbolic.residual import NOT_STRATA
 
@@ -33,20 +36,58 @@ _STEMS = (
 )
 
 
-def check_folder(folder: Path) -> set[str]:
-    """The files of the report that a folder holds. Any other that a report could replace is refused."""
-    ours = set((folder / _LISTING).read_text().split()) if (folder / _LISTING).exists() else set()
-    names = {path.name for path in folder.glob("*") if re.fullmatch(rf"({_STEMS})\.(csv|tex|png|html)", path.name)}
-    if names - ours:
-        raise InputError(f"{folder} holds {min(names - ours)}, which a report could replace; choose another folder")
-    return names
+def check_folder(folder: Path) -> dict[str, str]:
+    """The checksum of each file of the report that a folder holds.
+
+    A file that a report could replace is refused, unless it is as an earlier report left it.
+    """
+    listing = folder / _LISTING
+    listed = [line.split() for line in listing.read_text().splitlines()] if listing.exists() else []
+    paths = sorted(path for path in folder.glob("*") if re.fullmatch(rf"({_STEMS})\.(csv|tex|png|html)", path.name))
+    checksums = {}
+    for path in paths:
+        if not any(path.name in entry for entry in listed):
+            raise InputError(f"{folder} holds {path.name}, which a report could replace; choose another folder")
+        checksums[path.name] = file_checksum(path)
+        # A listing of 0.2.0 has names alone. That release wrote the page last, so a later file was changed.
+        unchanged = [path.name] in listed and not _is_later(path, folder / PAGE)
+        if not (unchanged or [checksums[path.name], path.name] in listed):
+            raise InputError(
+                f"someone has changed {path} since the report was written, so it is not replaced; "
+                "rename that file to keep it, or delete it, or choose another folder"
+            )
+    return checksums
+
+
+def _is_later(path: Path, other: Path) -> bool:
+    return not other.exists() or path.stat().st_mtime > other.stat().st_mtime
+
+
+def _write_listing(folder: Path, checksums: Iterable[tuple[str, str]]) -> None:
+    with atomic(folder / _LISTING) as scratch:
+        scratch.write_text("".join(f"{checksum}  {name}\n" for name, checksum in checksums))
+
+
+def _replace_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Replaces the files of a folder's report. If that stops halfway, the listing knows the old ones and the new."""
+    new = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    with reserved(folder / PAGE):
+        old = check_folder(folder)
+        _write_listing(folder, [*old.items(), *new.items()])
+        for name in old.keys() - new.keys():
+            (folder / name).unlink()
+        for name, content in files.items():
+            with atomic(folder / name) as scratch:
+                scratch.write_bytes(content)
+        _write_listing(folder, new.items())
 
 
 def write_report(folder: str | Path, report: Report) -> Path:
     """Writes ``report.html``, each table as CSV and LaTeX, and each plot as PNG.
 
     Args:
-        folder: The folder. An earlier report in it is replaced, and no other file is touched.
+        folder: The folder. An earlier report in it is replaced, unless someone has changed one of its files. No other
+            file is touched.
         report: The results.
 
     Returns:
@@ -76,12 +117,7 @@ def write_report(folder: str | Path, report: Report) -> Path:
         for metric in MRRS:
             files[f"comparison_{metric}.tex"] = comparison_latex(report.comparison, metric, report.published).encode()
     files[PAGE] = page.encode()
-    with reserved(Path(folder, PAGE)):
-        for name in check_folder(Path(folder)) - files.keys():
-            Path(folder, name).unlink()
-        for name, content in ({_LISTING: "\n".join(files).encode()} | files).items():
-            with atomic(Path(folder, name)) as scratch:
-                scratch.write_bytes(content)
+    _replace_files(Path(folder), files)
     return Path(folder, PAGE)
 
 
