@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError
 
 KNOTS = (-9.0, -6.0, -4.0, -2.5, -1.0, 0.5, 2.0)
@@ -19,7 +20,7 @@ def meaning(missing: float = MISSING, of: str = "link") -> str:
 
 def check_missing(missing: float) -> None:
     """Refuses what is no share."""
-    if not 0 < missing < 1:
+    if not 0 < checked("missing", missing, float) < 1:
         raise InputError(f"missing is a share between 0 and 1, such as 0.1; got {missing}")
 
 

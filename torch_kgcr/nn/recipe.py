@@ -8,6 +8,7 @@ import torch
 from torch.nn import Module
 from torch_geometric.data import Data
 
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, require_positive, unknown
 from torch_kgcr.graph.edges import sizes_of
 from torch_kgcr.nn.registry import architecture_named, build, learns_from_queries
@@ -15,7 +16,16 @@ from torch_kgcr.nn.regularizers.compile import MODES
 
 
 @dataclass(frozen=True)
-class ModelSettings:
+class _Settings:
+    """A part of a recipe, each of whose settings has the type that it is declared with."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, checked(field.name, getattr(self, field.name), field.type))
+
+
+@dataclass(frozen=True)
+class ModelSettings(_Settings):
     """The model that is trained.
 
     Attributes:
@@ -39,11 +49,12 @@ class ModelSettings:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive(hidden_channels=self.hidden_channels, num_layers=self.num_layers, max_length=self.max_length)
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(_Settings):
     """How the training loop runs, whatever it trains.
 
     Attributes:
@@ -61,13 +72,14 @@ class Schedule:
     average: float = 0.0
 
     def __post_init__(self) -> None:
-        require_positive(epochs=self.epochs, patience=self.patience, lr=self.lr)
         if not isinstance(self.optimizer, str):
             raise InputError("a recipe takes an optimiser by name, such as 'adam'; torch_kgcr.train takes a class too")
+        super().__post_init__()
+        require_positive(epochs=self.epochs, patience=self.patience, lr=self.lr)
 
 
 @dataclass(frozen=True)
-class BatchSettings:
+class BatchSettings(_Settings):
     """What a step sees.
 
     Attributes:
@@ -91,12 +103,13 @@ class BatchSettings:
     val_links: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive(batch_size=self.batch_size, tails_per_row=self.tails_per_row)
         require_positive(max_steps=self.max_steps, val_links=self.val_links or None)
 
 
 @dataclass(frozen=True)
-class LossSettings:
+class LossSettings(_Settings):
     """The loss: by default the cross-entropy over tails, and what is added to it.
 
     Attributes:
@@ -119,11 +132,12 @@ class LossSettings:
     temperature: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive(relation_facts=self.relation_facts, temperature=self.temperature)
 
 
 @dataclass(frozen=True)
-class CompilESettings:
+class CompilESettings(_Settings):
     """The :class:`~torch_kgcr.nn.CompilE` term of the loss.
 
     Attributes:
@@ -142,12 +156,9 @@ class CompilESettings:
     max_facts: int | None = 128
     warmup: int = 0
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "modes", (self.modes,) if isinstance(self.modes, str) else tuple(self.modes))
-
 
 @dataclass(frozen=True)
-class FusionSettings:
+class FusionSettings(_Settings):
     """Whether and how the model becomes part of a :class:`~torch_kgcr.nn.Fusion`.
 
     Attributes:
@@ -160,7 +171,7 @@ class FusionSettings:
 
 
 @dataclass(frozen=True)
-class QuerySettings:
+class QuerySettings(_Settings):
     """What only a solver that is trained on queries has. With ``None``, its class's default holds.
 
     Such a solver also takes ``negatives``, ``binary`` and ``temperature`` as its arguments.
@@ -186,8 +197,8 @@ class QuerySettings:
     val_queries: int = 50
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive(decay=self.decay, val_queries=self.val_queries)
-        object.__setattr__(self, "milestones", tuple(self.milestones))
 
 
 _PARTS = {
@@ -247,7 +258,10 @@ class Recipe:
                 raise InputError(f"a recipe's {part} is a {kind.__name__}, not a {type(settings[part]).__name__}")
             own = {name: value for name, value in settings.items() if _OWNERS.get(name) == part}
             object.__setattr__(self, part, replace(settings.get(part, kind()), **own))
-        object.__setattr__(self, "alternatives", tuple(settings.get("alternatives", ())))
+        alternatives = settings.get("alternatives", ())
+        if not (isinstance(alternatives, list | tuple) and all(isinstance(one, dict) for one in alternatives)):
+            raise InputError(f"alternatives must be a list of dictionaries of settings, got {alternatives!r}")
+        object.__setattr__(self, "alternatives", tuple(alternatives))
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OWNERS:

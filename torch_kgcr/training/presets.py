@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.recipe import Recipe
@@ -63,7 +64,7 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
         The recipe.
     """
     if "architecture" in settings:
-        settings["architecture"] = settings["architecture"].lower()
+        settings["architecture"] = checked("architecture", settings["architecture"], str).lower()
     kind = architecture_named(settings.get("architecture", getattr(recipe, "architecture", "complex")))
     if hasattr(kind, "score_batch") and isinstance(recipe, str):
         check_settings(kind, settings)

@@ -12,6 +12,7 @@ from torch_kgcr.nn.missing.evidence import LinkEvidence
 
 SCREENED_SCORES = 3_000_000_000
 RERANKED_ROWS = 20_000
+_OTHER_END_SCORES = 20_000_000
 
 
 class Found(NamedTuple):
@@ -32,9 +33,10 @@ def best_links(evidence: LinkEvidence, relations: Tensor, top: int, effort: floa
     and only the rows with the best entries are scanned.
     """
     index, size = evidence.index, evidence.index.num_nodes
-    relations, most = torch.cat([relations, index.invert(relations)]).sort().values, int(effort * RERANKED_ROWS)
-    most = max(most, 10 * top)
-    rows, whole = _promising(evidence, relations, max(most, int(effort * SCREENED_SCORES / size)))
+    relations = torch.cat([relations, index.invert(relations)]).sort().values
+    every = len(relations) * size  # The effort may be infinite.
+    most = max(int(min(effort * RERANKED_ROWS, every)), 10 * top)
+    rows, whole = _promising(evidence, relations, max(most, int(min(effort * SCREENED_SCORES / size, every))))
     if len(rows) > most:
         highest = torch.empty_like(rows, dtype=torch.float32)
         for part in evidence.blocks(len(rows), "Screening"):
@@ -54,7 +56,9 @@ def best_of_rows(evidence: LinkEvidence, rows: Tensor, top: int, effort: float =
 
     Each link needs a row of its other end too, so past some thousands only the best from this end are scored.
     """
-    links, cut = _scan(evidence, rows, max(5 * top, int(effort * min(RERANKED_ROWS, 2e7 / evidence.index.num_nodes))))
+    size = evidence.index.num_nodes
+    depth = int(min(effort * min(RERANKED_ROWS, _OTHER_END_SCORES / size), len(rows) * size))
+    links, cut = _scan(evidence, rows, max(5 * top, depth))
     return ranked(evidence, links, top)._replace(exact=cut == -torch.inf)
 
 
