@@ -42,12 +42,15 @@ def _checkpoint_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Con
 
 
 def _model_from_2(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
-    """Format 2 had no checksum. Its recipe could have a fraction for a threshold, which acted as the next integer."""
+    """Format 2 had no checksum, and did not know its test links.
+
+    Its recipe could have a fraction for a threshold, which acted as the next integer.
+    """
     recipe = dict(about["recipe"])
     for name in ("patience", "warmup", "skip_from"):
         if isinstance(recipe.get(name), float) and math.isfinite(recipe[name]):
             recipe[name] = math.ceil(recipe[name])
-    return tensors, about | {"recipe": recipe, "unverified": True}
+    return tensors | {"holdout.0": tensors["val_links"]}, about | {"recipe": recipe, "unverified": True}
 
 
 # For each earlier format, what brings each kind of file to the next one.

@@ -35,9 +35,10 @@ def test_a_model_without_entities_predicts_links_and_answers_queries_on_another_
     assert rows.loc["grandparent", "mrr"] > 0.3 > rows.loc["knows", "mrr"]
     assert (rows["mrr"] * rows["links"]).sum() / rows["links"].sum() == pytest.approx(found["test"]["mrr"])
     assert evaluate_links(load_model(files / name), read_graph(files / "other.csv")) == found["test"]
-    assert cli.json("evaluate", files / "other.csv", "--model", files / name, "--types", "2p", "--pairs", 5)["rows"]
+    rows = cli.json("evaluate", files / "other.csv", "--model", files / name, "--types", "2p", "--pairs", 5)["rows"]
+    assert {row["reduces_to"]: row["pairs"] for row in rows} == {"1p": 5, "2p": 5, "all": 10, "balanced": 10}
     answers = cli.json("ask", files / "other.csv", "SELECT ?x { :q50 :parent ?x }", "--model", files / name)["answers"]
-    assert len(answers) > 1 and all(answer["entity"][0] == "q" for answer in answers)
+    assert len(answers) == 1 + 10 and all(answer["entity"][0] == "q" for answer in answers)  # One parent is known.
 
 
 def test_names_that_a_model_cannot_score_are_refused(files, cli):
@@ -45,7 +46,9 @@ def test_names_that_a_model_cannot_score_are_refused(files, cli):
     assert "unknown relation 'likes'" in cli.error(
         "evaluate", files / "more.csv", "--model", files / "nbfnet", "--links"
     )
-    assert cli.json("evaluate", files / "more.csv", "--model", files / "ultra", "--links")["test"]["mrr"] > 0
+    rows = cli.json("evaluate", files / "more.csv", "--model", files / "ultra", "--links")["relations"]
+    mrr = {row["relation"]: row["mrr"] for row in rows}
+    assert mrr["grandparent"] > 0.3 > mrr["knows"]  # The one follows a rule, and the other is random.
     assert "--beam does not go with --links" in cli.error("evaluate", "umls", "--model", "m", "--links", "--beam", 3)
 
 

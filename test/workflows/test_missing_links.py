@@ -20,6 +20,7 @@ from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.promise import promising_sample
 from torch_kgcr.nn import Fusion
 from torch_kgcr.nn.odds import Odds
+from torch_kgcr.training import Recipe
 from torch_kgcr.training.odds import fit_odds
 
 ROLES = ["head", "relation", "tail"]
@@ -350,3 +351,60 @@ def test_ask_takes_a_file_of_queries_and_writes_a_table(cli, fusion, folder, tmp
         assert set(zip(table["entity"][:3], ["treats"] * 3, ["s1"] * 3, strict=True)) <= set(LINKS)
     (tmp_path / "q.rq").write_text(questions[1] + "\nSELECT ?x { :s1 :bind ?x }")
     assert "line 2: unknown relation 'bind'" in cli.error("ask", folder / "links.csv", tmp_path / "q.rq")
+
+
+@pytest.mark.parametrize("name", ["q.csv", "q.parquet"])
+def test_ask_keeps_the_other_columns_of_a_table_of_queries(name, cli, folder, tmp_path):
+    sparql = ["SELECT ?x { :p0 :causes ?x }", "SELECT ?x { :s1 :causes ?x }"]
+    table = pd.DataFrame({"ticket": ["007", "8"], "question": ["Two?", "None?"], "sparql": sparql, "score": [3, 4]})
+    table.to_csv(tmp_path / name, index=False) if name == "q.csv" else table.to_parquet(tmp_path / name)
+    found = cli.json("ask", folder / "links.csv", tmp_path / name, "--out", tmp_path / "a.csv")
+    answers = pd.read_csv(tmp_path / "a.csv", dtype=str, keep_default_na=False)
+    assert answers[["question", "ticket", "question_given", "score_given", "entity"]].to_numpy().tolist() == [
+        ["1", "007", "Two?", "3", "s0"],
+        ["1", "007", "Two?", "3", "s15"],
+        ["2", "8", "None?", "4", ""],
+    ]
+    assert found["questions"][1]["columns"] == {
+        "ticket": "8",
+        "question": "None?",
+        "score": "4" if "csv" in name else 4,
+    }
+
+
+@pytest.mark.parametrize("only", [{}, {"head": "d3"}])
+def test_an_infinite_effort_searches_every_row(only, every, fusion, kg, monkeypatch):
+    monkeypatch.setattr("torch_kgcr.nn.missing.search.RERANKED_ROWS", 1)
+    summary = workflows.predictions(kg, fusion, top=3, effort=float("inf"), **only).summary
+    expected = every.query("head == 'd3'") if only else every
+    assert summary["exact"] and triples(pd.DataFrame(summary["links"])) == triples(expected[:3])
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"lr": "1e-1"}, "lr must be a number, got the text '1e-1'"),
+        ({"n3": None}, "n3 must be a number, got None"),
+        ({"epochs": 2.5}, "epochs must be a whole number, got 2.5"),
+        ({"fusion": "false"}, "fusion must be True or False"),
+        ({"architecture": kge.DistMult}, "architecture must be text"),
+        ({"modes": [1]}, "each of modes must be text"),
+        ({"alternatives": {"lr": 1}}, "alternatives must be a list of dictionaries"),
+        ({"seed": "1"}, "seed must be a whole number"),
+    ],
+)
+def test_a_setting_of_the_wrong_type_is_named(settings, words, kg):
+    for function in (train, workflows.train):
+        with pytest.raises(InputError, match=words):
+            function(kg, **settings)
+
+
+@pytest.mark.parametrize("name", ["top", "effort", "missing"])
+def test_an_option_of_predict_as_text_is_named(name, kg):
+    with pytest.raises(InputError, match=f"{name} must be a.* number, got the text '1'"):
+        predict(None, kg, **{name: "1"})
+
+
+def test_a_whole_float_is_an_integer_and_an_infinite_limit_is_none():
+    recipe = Recipe(epochs=1e2, patience=float("inf"))
+    assert (repr(recipe.epochs), recipe.patience) == ("100", None)

@@ -4,7 +4,18 @@ import pandas as pd
 import pytest
 import torch
 
-from torch_kgcr import InputError, ask, evaluate_links, load_model, predict, read_graph, save_model, train, workflows
+from torch_kgcr import (
+    InputError,
+    as_scorer,
+    ask,
+    evaluate_links,
+    load_model,
+    predict,
+    read_graph,
+    save_model,
+    train,
+    workflows,
+)
 
 ROLES = ["head", "relation", "tail"]
 QUICK = {"hidden_channels": 16, "epochs": 4, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
@@ -74,18 +85,17 @@ def test_an_entity_that_left_the_graph_is_not_predicted(old, earlier):
     assert "virus" not in predict(old, kg, top=300)[ROLES].to_numpy()
 
 
-def test_from_takes_new_names_keeps_what_was_learned_and_leaks_nothing(old, earlier, rows, tmp_path):
-    kg, before = read_graph(rows), old.node_emb.weight.clone()
+def test_from_takes_a_new_entity_keeps_what_was_learned_and_leaks_nothing(old, earlier, rows, tmp_path):
+    kg, before = read_graph(rows.query("relation != 'uses'")), old.node_emb.weight.clone()
     result = workflows.train(kg, tmp_path / "m", start=old)
     new = load_model(tmp_path / "m")
-    assert (new.record.entities[-1], new.record.relations[-1]) == ("fungus", "uses") and len(new.record.history) == 1
+    assert new.record.entities[-1] == "fungus" and len(new.record.history) == 1
     assert torch.cosine_similarity(new.node_emb.weight[:-1], before).min() > 0.9 and torch.equal(
         old.node_emb.weight, before
     )
     aligned = new.record.align(kg)
     metrics = evaluate_links(new, aligned)
     assert metrics == result.summary["test"] and metrics["mrr"] > evaluate_links(old, earlier)["mrr"] - 0.03
-    assert next(row for row in metrics.relations if row["relation"] == "uses")["mrr"] > 0.4
     assert (
         aligned.to_frame().query("split != 'train'").merge(earlier.to_frame().query("split == 'train'"), on=ROLES).empty
     )
@@ -94,15 +104,18 @@ def test_from_takes_new_names_keeps_what_was_learned_and_leaks_nothing(old, earl
     ][:2]
 
 
-def test_a_link_that_only_the_earlier_model_saw_cannot_measure_the_later(old, earlier):
-    frame = earlier.to_frame()
-    new = train(read_graph(frame[300:]), start=old)
-    frame.loc[:299, "split"] = "test"
-    with pytest.raises(InputError, match="trained on 300 of"):
+def test_a_link_that_only_the_earlier_model_saw_cannot_measure_the_later(family):
+    """NeuralLP has no table of entities, so it trains on after rows were deleted, and is not trained anew."""
+    frame = read_graph(family).to_frame()
+    old = train(read_graph(frame), architecture="neurallp", hidden_channels=4, epochs=1, max_steps=1)
+    new = train(read_graph(frame[30:]), start=old)
+    frame.loc[:29, "split"] = "test"
+    with pytest.raises(InputError, match="trained on 30 of"):
         evaluate_links(new, new.record.align(read_graph(frame)))
 
 
 def test_from_a_model_of_all_links_gives_another(for_use, rows):
+    rows = rows.query("relation != 'uses'")
     new = train(read_graph(rows), start=for_use)
     assert (
         new.record.all_links
@@ -111,12 +124,24 @@ def test_from_a_model_of_all_links_gives_another(for_use, rows):
     )
 
 
+def clubs(people):
+    """Person i is in club i % 4, and has that club's colour."""
+    return [
+        (f"p{i}", relation, f"{kind}{i % 4}") for i in people for relation, kind in (("in", "club"), ("has", "hue"))
+    ]
+
+
 @pytest.mark.parametrize("architecture", ["cp", "transe", "rotate", "cible", "rules"])
-def test_every_embedding_grows(architecture, family, other_family):
-    model = train(read_graph(family), architecture=architecture, hidden_channels=4, epochs=1)
-    grown = read_graph([*family, ("new", "parent", "p5"), ("new", "likes", "p6"), ("p1", "likes", "p2")])
+def test_every_embedding_grows(architecture, other_family):
+    model = train(read_graph(clubs(range(40))), architecture=architecture, hidden_channels=8, epochs=10, lr=0.5)
+    frame = read_graph(clubs(range(40))).to_frame()
+    newcomers = pd.DataFrame([(f"new{i}", "in", f"club{i}", "train") for i in range(4)], columns=frame.columns)
+    grown = read_graph(pd.concat([frame, newcomers]))
     new = train(grown, start=model)
-    assert evaluate_links(new, new.record.align(grown))["mrr"] > 0 and "likes" in new.record.relations
+    aligned = new.record.align(grown)
+    heads, hues = (torch.tensor(aligned.entities.ids_of(f"{kind}{i}" for i in range(4))) for kind in ("new", "hue"))
+    scores = as_scorer(new, aligned.train).score_tails(heads, torch.full_like(heads, aligned.relations.index("has")))
+    assert scores[:, hues].argmax(1).tolist() == [0, 1, 2, 3]  # Each newcomer gets the colour of their club.
     assert train(grown, start=model, all_links=True).record.links.shape[1] == grown.full.num_edges
     if architecture != "rules":
         with pytest.raises(InputError, match="from another graph"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,12 +43,20 @@ def ask(job: Job, sparql: str, model: Path | None = None, **arguments: Any) -> N
     is_file = "{" not in sparql and not re.match(r"(?i)\s*(select|prefix|ask)\s", sparql)
     found = workflows.ask_all(kg, sparql if is_file else [sparql], loaded, progress=True, **arguments)
     parts = [{"answers": answers.rows()} | ({"notes": answers.notes} if answers.notes else {}) for answers in found]
-    numbered = [{"sparql": answers.question} | part for answers, part in zip(found, parts, strict=True)]
+    numbered = [_question(answers) | part for answers, part in zip(found, parts, strict=True)]
     meaning = next((answers.meaning for answers in found if not all(answer.known for answer in answers)), "")
     shown = [] if is_file and "out" in arguments else [item for answers in found for item in _shown(answers, is_file)]
     hint = "For predicted answers, train a model with kgcr train and pass it as --model." * (model is None)
     summary = ({"questions": numbered} if is_file else parts[0]) | ({"meaning": meaning} if meaning else {})
     job.finish(summary | partial_flag(loaded), *shown, meaning, hint)
+
+
+def _question(answers: Answers) -> dict[str, Any]:
+    """A question for JSON, with the other cells of its row if it came from a table."""
+    import pandas as pd
+
+    columns = json.loads(pd.Series(dict(answers.columns), dtype=object).to_json(date_format="iso", double_precision=15))
+    return {"sparql": answers.question} | ({"columns": columns} if columns else {})
 
 
 def _shown(answers: Answers, titled: bool) -> Iterator[str | tuple[str, pd.DataFrame]]:

@@ -28,7 +28,12 @@ if TYPE_CHECKING:
         metavar="X",
         help="Search X times as much of a large graph.",
     ),
-    click.option("--save", type=options.PATH, metavar="MODEL", help="With no --model, keep the one that is trained."),
+    click.option(
+        "--save",
+        type=options.PATH,
+        metavar="MODEL",
+        help="With no --model, keep the one that is trained. Another graph's model is replaced only with --overwrite.",
+    ),
     click.option("--epochs", type=options.POSITIVE, metavar="N", help="With no --model, the epochs of its training."),
     click.option("--hidden-channels", type=options.POSITIVE, metavar="N", help="With no --model, its rank."),
     options.seed,

@@ -15,13 +15,14 @@ if TYPE_CHECKING:
 
 @command(
     click.option("--out", type=options.PATH, required=True, metavar="MODEL", help="The model file to write."),
+    click.option("--overwrite", is_flag=True, help="Replace MODEL even if it is a model of another graph."),
     options.training,
     click.option(
         "--from",
         "start",
         type=options.PATH,
         metavar="MODEL",
-        help="Go on from this model, with any new links and names.",
+        help="Update this model for the graph's new and deleted rows. Where that would be wrong, train it anew.",
     ),
     click.option(
         "--queries", type=options.PATH, help="A solver's training queries. By default GRAPH's, or it draws some."

@@ -21,6 +21,8 @@ from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import CLASSES, build, name_of, saved_settings
 from torch_kgcr.storage import group, holds, prefixed, read_tensors, write_tensors
 
+_OPTIONAL = ("reliability", "held_out", "all_links", "descriptive", "updates")  # Earlier formats lack some of these.
+
 
 def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
     """Saves a model or a solver as one safetensors file: its class, settings, weights, names and links.
@@ -52,6 +54,7 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
     }
     tensors |= {} if record.earlier_links is None else {"earlier_links": record.earlier_links.int()}
     tensors |= {"links": record.links.int(), "val_links": record.val_links.int()}
+    tensors |= prefixed("holdout", {str(i): links.int() for i, links in enumerate(record.holdout)})
     if isinstance(model, Solver) and model.is_bound:
         tensors["observed"] = triples_of(model.observed.data()).int()
     tensors |= prefixed("model", model.state_dict()) | prefixed("calibration", record.calibration)
@@ -66,6 +69,7 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
         "held_out": record.held_out,
         "all_links": record.all_links,
         "descriptive": record.descriptive,
+        "updates": record.updates,
     }
     write_tensors(path, "model", tensors, about)
 
@@ -156,8 +160,9 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         about["solvers"],
         tensors["val_links"].long(),
         odds=(odds := about.get("odds")) and Odds(**odds | {"values": tuple(odds["values"])}),
+        holdout=[links.long() for _, links in sorted(group(tensors, "holdout").items())],
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
-        **{name: about[name] for name in ("reliability", "held_out", "all_links", "descriptive") if name in about},
+        **{name: about[name] for name in _OPTIONAL if name in about},
     )
     if about.get("unverified"):
         damage.check_links(record)

@@ -14,6 +14,7 @@ from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, triples_of
 from torch_kgcr.graph.edges import triple_keys
 from torch_kgcr.graph.knowledge_graph import SPLITS, split_name
+from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.pykeen import check_numbering
 from torch_kgcr.nn.record import Record
 
@@ -30,6 +31,12 @@ def sharing_parameters(module: M) -> M:
 def parts_of(method: object) -> Iterator[object]:
     """A solver or a model, and every module that it is made of."""
     yield from method.modules() if isinstance(method, Module) else [method]
+
+
+def on_device_of(model: object, kg: KnowledgeGraph) -> KnowledgeGraph:
+    """A graph on a model's device. Work runs there, since a user's model is never moved."""
+    device = device_of(model, kg.device)
+    return kg if device == kg.device else kg.to(device)
 
 
 def check_no_leak(method: object, kg: KnowledgeGraph, split: str) -> None:

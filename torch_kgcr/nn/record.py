@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
 from torch_kgcr.graph.edges import triple_keys
+from torch_kgcr.nn.changes import GraphChange, compare_links, translated
 from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.recipe import Recipe
 
@@ -35,6 +36,8 @@ class Record:
         all_links: Whether it was then trained on the held-out links too, so that it cannot be measured again.
         earlier_links: If it was trained from another model, the triples that only that one was trained on.
         descriptive: The relations of its graph that give types or display names.
+        updates: How much training its updates have added, as a share of the epochs of its first training.
+        holdout: The ``[3, E]`` validation and test triples of its last training. They serve only :meth:`compare`.
     """
 
     entities: Vocabulary
@@ -53,12 +56,30 @@ class Record:
     all_links: bool = False
     earlier_links: Tensor | None = None
     descriptive: Sequence[str] = ()
+    updates: float = 0.0
+    holdout: Sequence[Tensor] = ()
 
     @classmethod
     def of(cls, kg: KnowledgeGraph, recipe: Recipe, **fields: Any) -> "Record":
         """Returns the record of training by ``recipe`` on the splits of ``kg``, with any other ``fields``."""
         links, val_links = triples_of(kg.train).cpu(), triples_of(kg.val).cpu()
+        fields |= {"holdout": (val_links, triples_of(kg.test).cpu())}
         return cls(kg.entities, kg.relations, links, recipe, val_links=val_links, descriptive=kg.descriptive, **fields)
+
+    def compare(self, kg: KnowledgeGraph) -> GraphChange:
+        """Returns how the links of ``kg``, under any ids, differ from those that the model was trained on."""
+        learned = self.links if self.inductive else self.trained_on()  # Only a table of entities memorises links.
+        return compare_links(self.links, learned, self.holdout, (self.entities, self.relations), kg)
+
+    def describe(self, kg: KnowledgeGraph) -> KnowledgeGraph:
+        """Returns ``kg`` with the display names and types that the model was trained with, where it has none."""
+        if not (self.entities.display or self.entities.types or self.relations.display):
+            return kg
+        if self.inductive and self.compare(kg).kind == "other":  # Its ids may be the same by chance.
+            return kg
+        both = kg.described(self.entities.display, self.entities.types, self.relations.display)
+        both.descriptive = tuple(dict.fromkeys([*kg.descriptive, *self.descriptive]))
+        return both.described(kg.entities.display, kg.entities.types, kg.relations.display)
 
     def align(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         """Returns ``kg`` under the model's ids, whatever order its files met the names in.
@@ -95,11 +116,11 @@ class Record:
         return self.links if self.earlier_links is None else torch.cat([self.links, self.earlier_links], dim=1)
 
     def extended(self, kg: KnowledgeGraph) -> KnowledgeGraph:
-        """Returns ``kg`` under the model's ids, with any new names after them. It must have over half of the old."""
+        """Returns ``kg`` under the model's ids, with any new names after them."""
+        if self.inductive:
+            return self._renumbered(kg)
         pairs = (self.entities, kg.entities), (self.relations, kg.relations)
         new = [[name for name in theirs if name not in own] for own, theirs in pairs]
-        if self.inductive or any(2 * (len(b) - len(more)) <= len(a) for (a, b), more in zip(pairs, new, strict=True)):
-            return self._renumbered(kg)
         entities, relations = (
             Vocabulary([*own, *more], own.kind, theirs.strings).described(own.display, own.types)
             for (own, theirs), more in zip(pairs, new, strict=True)
@@ -126,10 +147,13 @@ class Record:
         """Refuses a graph on which the model cannot be measured.
 
         Args:
-            kg: The graph. It must have the model's ids, and hold out none of its training links.
+            kg: The graph. It must have the model's ids, and hold out none of its training links. For a model with a
+                table of entities, it must be the model's own graph: see :meth:`compare`.
             split: The split to be measured. If it is ``"test"``, the model must not have been validated on it.
         """
         self.check_ids(kg)
+        if not self.inductive:
+            self.compare(kg).check(inductive=False)
         try:
             kg.check_held_out(self.by_ids_of(kg, self.trained_on()))
         except InputError:
@@ -150,13 +174,7 @@ class Record:
 
     def by_ids_of(self, kg: KnowledgeGraph, links: Tensor) -> Tensor:
         """Returns those of the model's ``[3, E]`` ``links`` whose names ``kg`` has, by that graph's ids."""
-        if (self.entities, self.relations) == (kg.entities, kg.relations):
-            return links
-        entity, relation = (
-            links.new_tensor(new.ids_of(old, -1))
-            for old, new in ((self.entities, kg.entities), (self.relations, kg.relations))
-        )
-        links = torch.stack([entity[links[0]], relation[links[1]], entity[links[2]]])
+        links = translated(links, (self.entities, self.relations), (kg.entities, kg.relations))
         return links[:, (links >= 0).all(0)]
 
     def partial_note(self) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io.sheets import in_ascii, with_names
+from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.odds import meaning
 
 TOPS = (10, 100, 1000)
@@ -38,6 +39,7 @@ class Predictions:
         exact: Whether the search can have missed no likelier link.
         reliability: The ``predicted`` and ``found`` shares of test links, for each range of probabilities.
         fitted_on: How many hidden links the probabilities were fitted on.
+        change: How the graph differs from the model's. No link that was deleted from it is listed.
     """
 
     kg: KnowledgeGraph
@@ -48,6 +50,7 @@ class Predictions:
     exact: bool
     reliability: Sequence[Mapping[str, float]] = field(default_factory=list)
     fitted_on: int = 0
+    change: GraphChange | None = None
 
     @property
     def meaning(self) -> str:

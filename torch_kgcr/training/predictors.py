@@ -1,7 +1,7 @@
 """Training a link predictor or a solver."""
 
 from collections.abc import Iterable, Iterator
-from copy import copy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,12 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from torch_kgcr import distributed
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, random_split, triples_of
 from torch_kgcr.migrations import FORMAT_1_SETTINGS
 from torch_kgcr.nn import Fusion, Predictor, Solver
-from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.binding import check_no_leak, on_device_of
 from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
 from torch_kgcr.nn.recipe import FusionSettings, Recipe
 from torch_kgcr.nn.record import record_of
@@ -24,9 +25,10 @@ from torch_kgcr.training.links import run_identity
 from torch_kgcr.training.loop import seeded
 from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.presets import make_recipe
+from torch_kgcr.training.retraining import retraining
 from torch_kgcr.training.runs import recipe_of, trained_once
 from torch_kgcr.training.solvers import solver_to_train, trained_solver
-from torch_kgcr.training.updating import as_trained, updated, with_all_links
+from torch_kgcr.training.updating import as_trained, check_start, earlier_links, updated, with_all_links
 
 
 def train(
@@ -42,16 +44,20 @@ def train(
     progress: bool = False,
     **settings: Any,
 ) -> Any:
-    """Trains a link predictor or a solver on ``kg.train``, on the graph's device.
+    """Trains a link predictor or a solver on ``kg.train``.
+
+    Training runs on the device of a given ``model`` or ``start``, and otherwise on the graph's.
 
     Args:
         kg: The graph. Its test links serve only as the filter of validation ranks.
         recipe: A :class:`~torch_kgcr.training.Recipe`, or a name that :func:`~torch_kgcr.training.make_recipe` knows.
         model: A model to train in place: anything that :func:`~torch_kgcr.as_scorer` takes. One that reads the graph
             is bound in each step to the training links that the step does not predict. By default, the recipe's.
-        start: A trained model to go on from, which stays as it is. The graph may have new links and, for an
-            embedding or its fusion, new entities and relations. The result numbers those after the old ones: see
-            :meth:`Record.align`. An embedding trains for few epochs at a low rate, and a fusion is not fitted again.
+        start: A trained model to go on from, which stays as it is. The graph must have its old links too, and
+            may have new links and, for an embedding or its fusion, new entities and relations. The result numbers
+            those after the old ones: see :meth:`Record.align`. An embedding trains for few epochs at a low rate, and
+            a fusion is not fitted again. Where that would be wrong, as after links were deleted, the model is trained
+            anew by its own recipe. Without new links or ``settings``, its weights do not change.
             CLMPT may start from a ComplEx, and UltraQuery from an ULTRA.
         queries: For a solver such as ``architecture="betae"``, its training queries. By default it draws its own.
         all_links: Whether the model, once it is measured, is trained on the held-out links too. It is then for use:
@@ -101,11 +107,20 @@ def training_stages(
     queries: QuerySet | None = None,
 ) -> Iterator[Any]:
     """Yields the model of :func:`train` after each stage: alone, in its fusion, and trained on all links."""
-    solver = solver_to_train(recipe, model if start is None else start, settings)
+    given, seed = model if start is None else start, checked("seed", seed, int)
+    checked("architecture", settings.get("architecture", ""), str)
+    kg, solver = on_device_of(given, kg), solver_to_train(recipe, given, settings)
     if solver and all_links:
         raise InputError(f"--all-links is for a link predictor, and {solver} is a solver")
     if queries is not None and not solver:
         raise InputError("training queries are for a solver; name one as the architecture, such as betae")
+    tuned: dict[str, dict[str, Any]] = {}
+    if start is not None:
+        check_start(start, bool(solver), settings)
+        if (old := record_of(start)) and (anew := retraining(start, old, kg, recipe, solver, settings)):
+            kg, recipe, settings = anew.kg, anew.recipe, anew.settings
+            start, all_links = None, all_links or anew.all_links
+            tuned = {} if solver else old.solvers
     if all_links and kg.val.num_edges == 0 and not getattr(record_of(start), "all_links", False):
         kg = random_split(kg, seed)
     if all_links:
@@ -122,6 +137,7 @@ def training_stages(
     else:
         stages = updated(start, kg, recipe, seed, checkpoint, progress, settings)
     for trained in stages:
+        trained.record.solvers |= deepcopy(tuned)
         yield trained
         if trained.record.interrupted:
             return
@@ -143,7 +159,7 @@ def _first_stages(
     progress: bool,
     settings: dict[str, Any],
 ) -> Iterator[Any]:
-    optimizer = pop_factory(settings)
+    optimizer, old = pop_factory(settings), record_of(model)
     recipe = make_recipe(recipe, kg, **settings) if model is None else recipe_of(model, recipe, kg, settings)
     fusing, recipe = recipe.fusing, recipe.changed(fusing=FusionSettings())
     if checkpoint is not None and Path(checkpoint).is_file() and holds(checkpoint, "checkpoint"):
@@ -159,6 +175,8 @@ def _first_stages(
         record.recipe.changed(fusing=fusing),
         triples_of(kg.train).cpu(),
     )
+    if old is not None and (earlier := earlier_links(old, kg)).numel():  # The given model still remembers those.
+        record.earlier_links = earlier
     yield trained
     if not fusing.fusion:
         return

@@ -3,11 +3,13 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
 
 from torch_kgcr.io.sheets import in_ascii
+from torch_kgcr.workflows.tables import given_names
 
 _COLUMNS = ["question", "sparql", "entity", "name", "score", "known", "links", "note"]
 
@@ -65,11 +67,13 @@ class Answers(list[Answer]):
         notes: Sentences on any relation of the question that cannot apply to its entity.
         meaning: What the score of a predicted answer is, in a sentence.
         variables: The names of the answer variables, if there are several.
+        columns: If the question is a row of a table, the other cells of that row by their column.
     """
 
     question = meaning = ""
     notes: Sequence[str] = ()
     variables: Sequence[str] = ()
+    columns: Mapping[str, Any] = MappingProxyType({})
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns the answers as dictionaries."""
@@ -105,7 +109,10 @@ class Answers(list[Answer]):
 
 
 def answers_table(found: Sequence[Answers]) -> pd.DataFrame:
-    """One table of the answers to some questions, numbered from 1. One with no answer has a row that says so."""
+    """One table of the answers to some questions, numbered from 1. One with no answer has a row that says so.
+
+    Any other columns that the questions came with follow ``sparql``.
+    """
     rows, variables = [], dict[str, None]()
     for number, answers in enumerate(found, start=1):
         asked = {"question": number, "sparql": answers.question, "note": " ".join(answers.notes)}
@@ -116,5 +123,8 @@ def answers_table(found: Sequence[Answers]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=[*_COLUMNS[:4], *variables, *_COLUMNS[4:]]).astype({"known": "boolean"})
     table = table.drop(columns=["entity"] * (len(found) > 0 and all(answers.variables for answers in found)))
     table = table.drop(columns=[name for name in ("name", "note") if (table[name].isna() | (table[name] == "")).all()])
+    given = pd.DataFrame([dict(answers.columns) for answers in found])
+    given = given.rename(columns=given_names(given, table)).reindex(table["question"] - 1).reset_index(drop=True)
+    table = pd.concat([table.iloc[:, :2], given, table.iloc[:, 2:]], axis=1)
     table.attrs["meaning"] = next((answers.meaning for answers in found if answers.meaning), "")
     return table

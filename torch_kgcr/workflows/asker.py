@@ -14,6 +14,7 @@ from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.io.sheets import with_names
 from torch_kgcr.nn import BeamSearch, CalibratedCQD, Link, Solver, make_solver
+from torch_kgcr.nn.missing.masking import masked
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.odds import meaning
 from torch_kgcr.nn.record import record_of
@@ -23,10 +24,11 @@ from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
 from torch_kgcr.query.graph import QueryGraph
 from torch_kgcr.query.sparql.terms import RDF_TYPE, local_name
 from torch_kgcr.query.unrolling import simplest
+from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.join import Join
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
 from torch_kgcr.workflows.answers import Answer, Answers
-from torch_kgcr.workflows.using import on_graph
+from torch_kgcr.workflows.using import InUse, on_graph
 
 PREDICTED = 10
 MOST_TUPLES = 100_000
@@ -133,14 +135,26 @@ class Asker:
         return notes or ["No entity has a type that fits every relation of the question."] * (not fits)
 
     @cached_property
+    def _in_use(self) -> InUse:
+        return on_graph(self.model, self.kg)
+
+    @cached_property
+    def _before_deletion(self) -> TripleIndex | None:
+        """The graph's links together with those that were deleted since the model was trained, if any were."""
+        deleted = self._in_use.deleted()
+        return TripleIndex(self._in_use.kg.full, deleted.data()) if len(deleted.tails) else None
+
+    @cached_property
     def _solving(self) -> tuple[Solver, KnowledgeGraph, Domains]:
         """The solver, the graph under its ids, and what the types allow."""
-        (model, kg, absent), name, settings = on_graph(self.model, self.kg), self.solver_name, self.settings
+        in_use, name, settings = self._in_use, self.solver_name, self.settings
+        model, kg = in_use.model, in_use.kg
         # What suits a benchmark's strata does not suit a question.
         if (name or default_solver(model)) == "calibrated" and not isinstance(model, Solver):
             settings = {"observed_weight": 1.0, "adapters": {}} | settings
         solver = make_solver(name, model, kg.full, **settings)
-        domains = Domains(kg, solver.observed, absent)
+        solver = masked(solver, in_use.deleted())
+        domains = Domains(kg, solver.observed, in_use.absent)
         if isinstance(solver, BeamSearch):
             solver.domains = domains
         if isinstance(solver, CalibratedCQD) and (record := record_of(model)) is not None:
@@ -165,6 +179,8 @@ class Asker:
             scores = solver.truth(solver(queries).float())[0]
             if not isinstance(solver, BeamSearch):
                 scores = scores * _possible(kg.to_ids(query), domains)
+                if self._before_deletion is not None:  # A learned solver remembers the answers that deleted links gave.
+                    scores[batch_answers(self._before_deletion, queries.batches[0])[1]] = 0
             scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
             scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
             entities, chances = entities[scores > 0], scores[scores > 0].tolist()

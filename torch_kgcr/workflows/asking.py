@@ -9,9 +9,10 @@ from typing import Any, overload
 
 import pandas as pd
 
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.io.files import file_path
-from torch_kgcr.io.queries import read_questions
+from torch_kgcr.io.questions import read_questions
 from torch_kgcr.nn.odds import MISSING, check_missing
 from torch_kgcr.progress import track
 from torch_kgcr.query import Query, parse_select, to_sparql
@@ -70,6 +71,7 @@ def ask_all(
     Args:
         graph: The graph, or its source.
         questions: SPARQL or queries by name; a file of SPARQL; or a table with a ``sparql`` or ``query`` column.
+            That table's other columns are kept in the table of answers.
         model: A link predictor or a solver, or its file. Without one, only known answers are found.
         top: The most answers to each. By default the query's ``LIMIT`` or else all known answers and ten more.
         solver: The solver's name. By default as in :func:`~torch_kgcr.nn.make_solver`.
@@ -82,19 +84,22 @@ def ask_all(
     Returns:
         The answers to each question.
     """
+    top = checked("top", top, int | None)
     require_positive(top=top)
     check_missing(missing)
     kg = graph_of(graph, split=False)
-    model = None if model is None else model_for_use(model, kg)
+    inputs = [kg.source, questions, model]
+    if model is not None:
+        model, kg = model_for_use(model, kg)
     asker = Asker(described_by(model, kg), model, solver, settings, missing)
-    parsed: Sequence[tuple[str, str, Select | Question]]
+    parsed: Sequence[tuple[str, str, Select | Question, dict[str, Any]]]
     if isinstance(questions, str | os.PathLike):
         parsed = read_questions(file_path(questions))
     else:
         places = [f"question {i + 1}" * (len(questions) > 1) for i in range(len(questions))]
-        parsed = [(at, one if isinstance(one, str) else "", one) for at, one in zip(places, questions, strict=True)]
+        parsed = [(at, one if isinstance(one, str) else "", one, {}) for at, one in zip(places, questions, strict=True)]
     resolved = []
-    for place, text, one in parsed:  # Every mistake shows before any work is done.
+    for place, text, one, _ in parsed:  # Every mistake shows before any work is done.
         try:
             query, limit = (
                 parse_select(one) if isinstance(one, str) else one if isinstance(one, Select) else (one, None)
@@ -102,8 +107,10 @@ def ask_all(
             resolved.append((*asker.resolved(query), top or limit, text or to_sparql(query)))
         except InputError as error:
             raise InputError(f"{place}: {error}" if place else str(error)) from None
-    with tabling(out, [kg.source, questions], overwrite) as write:
+    with tabling(out, inputs, overwrite) as write:
         found = [asker.answers(*one) for one in track(resolved, "Answering", progress and len(resolved) > 1)]
+        for answers, (*_, columns) in zip(found, parsed, strict=True):
+            answers.columns = columns
         if out is not None:
             write(table := answers_table(found), table.attrs["meaning"])
     return found

@@ -20,7 +20,8 @@ from torch_kgcr.io.files import unzipped
 from torch_kgcr.io.graphs import EMBEDDED
 from torch_kgcr.io.queries import holds_queries
 from torch_kgcr.nn import ULTRA, Fusion, Predictor, UltraQuery, as_scorer
-from torch_kgcr.nn.binding import parts_of
+from torch_kgcr.nn.binding import on_device_of, parts_of
+from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.symbolic import sample_queries
@@ -97,27 +98,38 @@ def is_benchmark(kg: KnowledgeGraph) -> bool:
     )
 
 
-def loaded(model: Model, kg: KnowledgeGraph) -> Any:
-    """A model as it is, or from its file."""
-    return load_model(Path(model), kg.device) if isinstance(model, str | os.PathLike) else model
+def loaded(model: Model, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph]:
+    """A model and a graph on one device. A file is loaded to the graph's, and a graph follows a model to its own."""
+    if isinstance(model, str | os.PathLike):
+        return load_model(Path(model), kg.device), kg
+    return model, on_device_of(model, kg)
 
 
 def described_by(model: object, kg: KnowledgeGraph) -> KnowledgeGraph:
     """A graph with the display names and types that a model was trained with, where it has none of its own."""
-    record = record_of(model)
-    if record is None or not (record.entities.display or record.entities.types or record.relations.display):
-        return kg
-    if record.inductive and 2 * sum(name in kg.entities for name in record.entities) <= len(record.entities):
-        return kg  # Another graph, whose ids may be the same by chance.
-    both = kg.described(record.entities.display, record.entities.types, record.relations.display)
-    both.descriptive = tuple(dict.fromkeys([*kg.descriptive, *record.descriptive]))
-    return both.described(kg.entities.display, kg.entities.types, kg.relations.display)
+    return kg if (record := record_of(model)) is None else record.describe(kg)
 
 
 def model_of(model: Model, kg: KnowledgeGraph) -> tuple[Predictor, KnowledgeGraph]:
-    """A model as it is or from its file, and the graph under its ids."""
-    model = loaded(model, kg)
-    return model, kg if (record := record_of(model)) is None else record.align(described_by(model, kg))
+    """A model to measure or to look into, and the graph under its ids. An inductive model may read any graph."""
+    model, kg = loaded(model, kg)
+    if (record := record_of(model)) is None:
+        return model, kg
+    kg = record.align(record.describe(kg))
+    if not record.inductive:
+        change = record.compare(kg)
+        change.check(inductive=False)
+        if change.memorised.numel():
+            log.info(deletion_note(change))
+    return model, kg
+
+
+def deletion_note(change: GraphChange) -> str:
+    """The sentences on links that a model's graph had, and this one lacks."""
+    note = f"Rows were deleted since the model was trained: {change.deleted.shape[1]:,}. They are not predicted."
+    if count := change.memorised.shape[1]:
+        note += f" It was trained on {count:,} of them, which still sway its scores. To unlearn them, train --from it."
+    return note
 
 
 @contextmanager

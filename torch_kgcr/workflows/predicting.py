@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io.sheets import with_names
@@ -23,7 +24,7 @@ from torch_kgcr.workflows import common
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result, log
 from torch_kgcr.workflows.tables import tabling
 from torch_kgcr.workflows.training import model_file, trained
-from torch_kgcr.workflows.using import Rater, model_for_use, predictor_of, rating, split_for
+from torch_kgcr.workflows.using import Rater, deletion_flag, model_for_use, predictor_of, rating, split_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +47,8 @@ def predict(
 
     Args:
         model: A link predictor, or its file. With ``None``, the default one is trained on all links first.
-        kg: The graph, or its source. It may have entities that are new to the model.
+        kg: The graph, or its source. It may have entities that are new to the model. A link that was deleted from it
+            since the model was trained is not listed.
         relation: Only links of this relation.
         head: Only links from this entity.
         tail: Only links to this entity.
@@ -66,7 +68,9 @@ def predict(
     """
     found = predictions(kg, model, relation=relation, head=head, tail=tail, top=top, **options).report.predictions
     assert found is not None
-    return found.to_frame()
+    table = found.to_frame()
+    table.attrs |= deletion_flag(found.change)
+    return table
 
 
 def predictions(
@@ -97,9 +101,10 @@ def predictions(
         tail: Only links to this entity.
         top: The most links to list.
         missing: The share of its true links that the graph is supposed to lack. It changes scores, not their order.
-        effort: The factor on how many rows of a large graph are searched.
+        effort: The factor on how many rows of a large graph are searched. With infinity, all are.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the links to.
-        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it, such as a reviewer's.
+        overwrite: Whether ``out`` may replace a file that is not as an earlier run left it, such as a reviewer's,
+            and ``save`` the model of another graph.
         report: A folder to write the report to.
         save: Without a model, the file to save the trained one to.
         seed: The random seed of that training.
@@ -108,29 +113,37 @@ def predictions(
 
     Returns:
         The model, and a summary of the ``links``, their ``meaning``, the ``precision`` to expect, and whether the
-        search was ``exact``.
+        search was ``exact``. If rows were deleted since the model was trained, ``deleted_links`` counts them.
     """
-    require_positive(top=top, effort=effort)
+    top = checked("top", top, int)
+    require_positive(top=top, effort=checked("effort", effort, float))
     check_missing(missing)
     if model is not None and (settings or save is not None):
         raise InputError(f"{min(settings, default='save')} is for training a model, and one was given")
     clock, kg = Clock(), common.graph_of(graph, split=model is None)
-    model = None if model is None else predictor_of(model_for_use(source := model, kg))
+    inputs = [kg.source, save if model is None else model]
+    if model is not None:
+        model, kg = model_for_use(model, kg)
+        model = predictor_of(model)
     kg = common.described_by(model, kg)
     chosen = {"relation": relation, "head": head, "tail": tail}
     for role, name in chosen.items():  # A misspelt name fails before the training, not after it.
         known = kg.relations if role == "relation" else kg.entities
         chosen[role] = None if name is None else known[known.index(name)]
     page = common.new_report(kg)
-    inputs = [kg.source, save if model is None else source]
     with tabling(out, inputs, overwrite) as write, common.reporting(report, page):
         if model is None:
             log.info("Training a model first.%s", " Pass --save MODEL to keep it." * (save is None))
             path = None if save is None else Path(save)
-            with model_file(path), trained(kg, "default", seed, path, progress, None, True, settings) as model:
+            with (
+                model_file(path, None if overwrite else kg),
+                trained(kg, "default", seed, path, progress, None, True, settings) as model,
+            ):
                 pass
         found = predicted(model, kg, top, chosen, missing, effort, report is not None, progress)
         page.predictions, page.record = found, record_of(model)
+        if found.change is not None and found.change.deleted.numel():
+            page.caveats.append(common.deletion_note(found.change))
         page.link_metrics = {} if page.record is None else kept(page.record)
         if report is not None:
             page.kg = kg if page.on_all_links else split_for(model, kg)
@@ -138,7 +151,7 @@ def predictions(
         if out is not None:
             write(found.to_frame(), found.meaning)
     summary = {"links": found.links, "meaning": found.meaning, "precision": found.precision(), "exact": found.exact}
-    return clock.result(summary, page, model)
+    return clock.result(summary | deletion_flag(found.change), page, model)
 
 
 def predicted(
@@ -174,6 +187,7 @@ def predicted(
         found.exact,
         rater.reliability,
         rater.odds.links,
+        rater.change,
     )
 
 

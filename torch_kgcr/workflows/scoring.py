@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.classification import auc, cross_validated, verdicts
@@ -14,10 +15,10 @@ from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.nn.odds import MISSING, check_missing, meaning
 from torch_kgcr.workflows import common
 from torch_kgcr.workflows.common import Graph, Model, PathLike, log
-from torch_kgcr.workflows.tables import tabling
-from torch_kgcr.workflows.using import Rater, model_for_use, predictor_of, rating
+from torch_kgcr.workflows.tables import given_names, tabling
+from torch_kgcr.workflows.using import Rater, deletion_flag, model_for_use, predictor_of, rating
 
-_OURS = ("note", "score", "known")
+_DELETED = "deleted from the graph: the model was trained on this link, so it cannot judge it"
 
 
 def score(
@@ -51,9 +52,10 @@ def score(
 
     Returns:
         The candidates in their order and with all their columns, any display names, a ``score`` and ``known``. A known
-        link scores 1. A row with an unknown name has no score, and a ``note`` says why. A given column with one of our
-        names ends in ``_given``. The table's ``attrs`` have the ``meaning`` of a score, the ``columns`` of head,
-        relation and tail and, with labels, the ``metrics``: ``accuracy`` and ``auc`` over the links that are not known.
+        link scores 1. A row has no score if it has an unknown name, or if the model was trained on it and the graph
+        now lacks it. A ``note`` says which. A given column with one of our names ends in ``_given``. The table's
+        ``attrs`` have the ``meaning`` of a score, the ``columns`` of head, relation and tail and, with labels, the
+        ``metrics``: ``accuracy`` and ``auc`` over the links that have a score and are not known.
 
     Example:
         >>> from torch_kgcr import read_graph, train
@@ -64,43 +66,49 @@ def score(
     """
     check_missing(missing)
     kg, options = common.graph_of(kg, split=False), Format(**reading)
-    loaded = predictor_of(model_for_use(model, kg))
-    with rating(loaded, kg, progress) as rater:
+    loaded, kg = model_for_use(model, kg)
+    loaded = predictor_of(loaded)
+    with rating(loaded, kg, progress, only_memorised=True) as rater:
         given = read_candidates(candidates, rater.kg, options, label)
         others = None if thresholds is None else read_candidates(thresholds, rater.kg, options, label)
         if others is not None and (given.labels is None or others.labels is None):
             raise InputError("--thresholds needs true and false labels in both tables; name their column with --label")
-        table, columns = _with_room(given, rater)
+        if unnamed := int((given.notes != "").sum()):
+            log.info("Rows that are not scored, since the graph lacks a name: %s. See their note.", f"{unnamed:,}")
+        notes = np.where(_is_memorised(rater, given).cpu().numpy(), _DELETED, given.notes)
+        has_notes = (notes != "").any()
+        table = _with_room(given, rater, ["score", "known", "note"] if has_notes else ["score", "known"])
         with tabling(out, [model, kg.source, candidates, thresholds], overwrite) as write:
             scores, known = _rated(rater, given, missing)
             table = table.assign(score=scores, known=known)
-            if unrated := int(np.isnan(scores).sum()):
-                log.info("Rows that are not scored, since the graph lacks a name: %s. See their note.", f"{unrated:,}")
-            table = table.assign(note=given.notes) if (given.notes != "").any() else table
-            table.attrs = {"meaning": meaning(missing), "columns": columns} | common.partial_flag(loaded)
+            table = table.assign(note=notes) if has_notes else table
+            table.attrs = {"meaning": meaning(missing), "columns": given.columns} | common.partial_flag(loaded)
+            table.attrs |= deletion_flag(rater.change)
             if given.labels is not None:
                 table.attrs |= _metrics(rater, given, scores, known, others, missing)
             write(table, meaning(missing))
     return table
 
 
-def _with_room(given: Candidates, rater: Rater) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The candidates' table with display names, in which no column has the name of one that is still to come."""
-    table, taken = given.table, {*given.table, *_OURS}
-    for name in (name for name in _OURS[int((given.notes == "").all()) :] if name in table):
-        free = next(new for i in range(1, len(taken) + 1) if (new := name + "_given" * i) not in taken)
-        table = table.rename(columns={name: free})
-    table = table.copy()
+def _with_room(given: Candidates, rater: Rater, ours: list[str]) -> pd.DataFrame:
+    """The candidates' table with display names, in which no column has the name of one of ``ours``."""
+    table = given.table.rename(columns=given_names(given.table, ours))
     for role, ids in zip(ROLES, given.links.cpu().numpy(), strict=True):
         known = rater.kg.relations if role == "relation" else rater.kg.entities
         if known.display and role in given.columns and f"{role}_name" not in table:
             table[f"{role}_name"] = np.array([*known.labels.values(), ""], dtype=object)[ids]
-    return table, given.columns
+    return table
+
+
+def _is_memorised(rater: Rater, given: Candidates) -> Tensor:
+    """Whether each row is a link that the model was trained on and the graph lacks."""
+    assert rater.evidence.deleted is not None
+    return (given.links >= 0).all(0) & rater.evidence.deleted.contains(*given.links.clamp(min=0))
 
 
 def _rated(rater: Rater, given: Candidates, missing: float) -> tuple[np.ndarray, np.ndarray]:
     """The probability of each row, or NaN, and whether it is a known link."""
-    valid = (given.links >= 0).all(0)
+    valid = (given.links >= 0).all(0) & ~_is_memorised(rater, given)
     known = valid & rater.evidence.index.contains(*given.links.clamp(min=0))
     scores = np.where(known.cpu().numpy(), 1.0, np.nan)
     logits = rater.evidence.links(given.links[:, valid & ~known]).cpu().double()
@@ -108,12 +116,16 @@ def _rated(rater: Rater, given: Candidates, missing: float) -> tuple[np.ndarray,
     return scores, known.cpu().numpy()
 
 
-def _judged(given: Candidates, scores: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _judged(
+    rater: Rater, given: Candidates, scores: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The scores, relations and labels of the rows that have all three and are not known."""
     assert given.labels is not None
     rows = ~(known | np.isnan(scores) | np.isnan(given.labels))
     if seen := int((known & ~np.isnan(given.labels)).sum()):
         log.info("%s labelled links are in the graph already, so they measure nothing and are left out.", f"{seen:,}")
+    if learned := int((_is_memorised(rater, given).cpu().numpy() & ~np.isnan(given.labels)).sum()):
+        log.info("The model was trained on %s labelled links, so they are left out of the metrics.", f"{learned:,}")
     if blank := int(np.isnan(given.labels).sum()):
         log.info("Rows whose label is neither true nor false, which are left out of the metrics: %s.", f"{blank:,}")
     return scores[rows], given.links[1].cpu().numpy()[rows], given.labels[rows] > 0
@@ -122,14 +134,14 @@ def _judged(given: Candidates, scores: np.ndarray, known: np.ndarray) -> tuple[n
 def _metrics(
     rater: Rater, given: Candidates, scores: np.ndarray, known: np.ndarray, others: Candidates | None, missing: float
 ) -> dict[str, Any]:
-    scores, relations, labels = _judged(given, scores, known)
+    scores, relations, labels = _judged(rater, given, scores, known)
     if labels.all() or not labels.any():
-        log.info("There is no accuracy or AUC: they need both true and false links that the graph lacks.")
+        log.info("There is no accuracy or AUC: they need both true and false links that the model has not seen.")
         return {}
     if others is None:
         said = cross_validated(scores, relations, labels)
     else:
-        tuning = _judged(others, *_rated(rater, others, missing))
+        tuning = _judged(rater, others, *_rated(rater, others, missing))
         if tuning[2].all() or not tuning[2].any():
             raise InputError("--thresholds needs both true and false links that the graph lacks")
         said = verdicts(scores, relations, *tuning)

@@ -48,3 +48,14 @@ def tabling(
         if leads():
             check()
         yield write
+
+
+def given_names(given: Iterable[str], ours: Iterable[str]) -> dict[str, str]:
+    """A free name, which ends in ``_given``, for each of a user's columns that has the name of one of ours."""
+    given, ours = list(given), list(ours)
+    taken, names = {*given, *ours}, {}
+    for name in (name for name in ours if name in given):
+        names[name] = f"{name}_given"
+        while names[name] in taken:
+            names[name] += "_given"
+    return names

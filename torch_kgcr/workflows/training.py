@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from torch_kgcr import training
+from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.io import read_queries, save_model
+from torch_kgcr.io.models import read_record
 from torch_kgcr.io.queries import holds_queries
 from torch_kgcr.nn import Solver
+from torch_kgcr.nn.record import record_of
 from torch_kgcr.storage import about, holds
 from torch_kgcr.training.measuring import keep, kept, measured
 from torch_kgcr.training.predictors import training_stages
@@ -27,7 +30,6 @@ from torch_kgcr.workflows.common import (
     leads,
     loaded,
     log,
-    model_of,
     new_report,
     published,
     writing,
@@ -45,6 +47,7 @@ def train(
     tune: bool = False,
     trials: int = 12,
     seed: int = 0,
+    overwrite: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> Result:
@@ -62,6 +65,7 @@ def train(
         tune: Whether to search the recipe's weights first, with :func:`~torch_kgcr.training.tune_recipe`.
         trials: The training runs of that search.
         seed: The random seed.
+        overwrite: Whether ``out`` may replace the finished model of another graph.
         progress: Whether to show bars.
         settings: Settings of the recipe to change.
 
@@ -75,13 +79,17 @@ def train(
     if start is None:
         recipe, settings = training.make_recipe(recipe, kg, **settings), {}
     else:
-        kg = described_by(start := loaded(start, kg), kg)
+        start, kg = loaded(start, kg)
+        kg = described_by(start, kg)
     if queries is not None or solver_to_train(recipe, start, settings):
-        kg = kg if isinstance(queries, QuerySet) or start is None else model_of(start, kg)[1]
+        if (old := record_of(start)) is not None and not isinstance(queries, QuerySet):
+            kg = old.align(kg)
         queries = _training_queries(kg, queries)
-    with model_file(path):
+    with model_file(path, None if overwrite else kg):
         if tune:
-            recipe = training.tune_recipe(kg, recipe, trials, seed=seed, progress=progress and leads())
+            recipe = training.tune_recipe(
+                kg, recipe, checked("trials", trials, int), seed=seed, progress=progress and leads()
+            )
         with trained(kg, recipe, seed, path, progress, start, all_links, settings, queries) as model:
             record = model.record
         if not record.all_links:
@@ -111,12 +119,29 @@ def _training_queries(kg: KnowledgeGraph, given: QuerySet | PathLike | None) -> 
 
 
 @contextmanager
-def model_file(path: Path | None) -> Iterator[None]:
-    """Reserves the path of a model, unless it cannot be written or would replace something else."""
+def model_file(path: Path | None, kg: KnowledgeGraph | None = None) -> Iterator[None]:
+    """Reserves the path of a model, unless it cannot be written or would replace something else.
+
+    If ``kg`` is given, a finished model is replaced only if it is a model of that graph.
+    """
     with nullcontext() if path is None else writing(path):
         if path is not None and not _replaceable(path):
             raise InputError(f"{path} exists and is not a model, so it is not replaced; choose another name")
+        if path is not None and kg is not None and path.is_file() and holds(path, "model"):
+            _check_same_graph(path, kg)
         yield
+
+
+def _check_same_graph(path: Path, kg: KnowledgeGraph) -> None:
+    way_out = "choose another name, or pass --overwrite to replace it"
+    try:
+        record = read_record(path)
+    except InputError as error:
+        raise InputError(f"{path} is a model that cannot be read; {way_out}") from error
+    if not record.interrupted and (change := record.compare(kg)).kind != "same":
+        raise InputError(
+            f"{path} is a model of another graph: this one has {change.overlap()} that it was trained on; {way_out}"
+        )
 
 
 def _replaceable(path: Path) -> bool:

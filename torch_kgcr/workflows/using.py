@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError, PartialModelWarning
-from torch_kgcr.graph import KnowledgeGraph, random_split, triples_of
+from torch_kgcr.graph import KnowledgeGraph, TripleIndex, random_split, to_data, triples_of
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.nn import Fusion, KGEModel, Solver
 from torch_kgcr.nn.binding import parts_of
+from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.missing.evidence import LinkEvidence
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.odds import Odds
@@ -21,27 +22,55 @@ from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.training.growing import grown_fusion, with_newcomers
 from torch_kgcr.training.measuring import as_fusion
 from torch_kgcr.training.odds import fit_odds
-from torch_kgcr.workflows.common import Model, described_by, loaded, log
+from torch_kgcr.workflows.common import Model, deletion_note, described_by, loaded, log
 
 
-def model_for_use(model: Model, kg: KnowledgeGraph) -> Any:
-    """A model as it is or from its file, with a warning if it is partial."""
-    given, model = model, loaded(model, kg)
-    if given is model and (record := record_of(model)) is not None and record.interrupted:
-        warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=4)
-    return model
+def model_for_use(model: Model, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph]:
+    """A model as it is or from its file, and the graph on its device. A graph that it does not fit is refused."""
+    given, (model, kg) = model, loaded(model, kg)
+    if (record := record_of(model)) is not None:
+        change = record.compare(kg)
+        change.check(bool(record.inductive))
+        if change.deleted.numel():
+            log.info(deletion_note(change))
+        if given is model and record.interrupted:
+            warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=4)
+    return model, kg
 
 
-def on_graph(model: Any, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph, Tensor]:
-    """A model and a graph under the same ids, and those of the model's entities that the graph lacks.
+class InUse(NamedTuple):
+    """A model and a graph under the same ids.
 
-    One of our embeddings, alone or fused, places new names by their links. Any other model with a table goes without.
+    Attributes:
+        model: The model, with vectors for any new names that it can place.
+        kg: The graph.
+        absent: The model's entities that the graph lacks.
+        change: How the graph differs from the model's, if the model has a record.
+    """
+
+    model: Any
+    kg: KnowledgeGraph
+    absent: Tensor
+    change: GraphChange | None
+
+    def deleted(self, only_memorised: bool = False) -> TripleIndex:
+        """Returns the index of the links that were deleted from the graph, or of those that the model trained on."""
+        kg, links = self.kg, self.absent.new_empty(3, 0)
+        if self.change is not None and (record := record_of(self.model)) is not None:
+            links = record.by_ids_of(kg, self.change.memorised if only_memorised else self.change.deleted)
+        return TripleIndex(to_data(links.to(kg.device), kg.num_nodes, kg.num_relations))
+
+
+def on_graph(model: Any, kg: KnowledgeGraph) -> InUse:
+    """Gives a model and a graph that :func:`model_for_use` has passed the same ids.
+
+    One of our embeddings, alone or fused, places new names by their links. Other transductive models ignore them.
     """
     given, record = kg, record_of(model)
     if record is None:
         for part in parts_of(model):
             check_numbering(part, kg)
-        return model, kg, kg.train.edge_type[:0]
+        return InUse(model, kg, kg.train.edge_type[:0], None)
     kg = described_by(model, kg)
     places = isinstance(model.model if isinstance(model, Fusion) else model, KGEModel)
     extended = record.extended(_without_new_relations(record, kg) if record.inductive else kg)
@@ -55,7 +84,7 @@ def on_graph(model: Any, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph, Tenso
         log.info("New to the model, and left out of its predictions (%s).", new)
         kg = kg if record.inductive else kg.renumber(record.entities, record.relations, drop=True)
     absent = torch.tensor(given.entities.ids_of(kg.entities, -1), device=kg.device) < 0
-    return model, kg, absent.nonzero()[:, 0]
+    return InUse(model, kg, absent.nonzero()[:, 0], record.compare(given))
 
 
 def _without_new_relations(record: Record, kg: KnowledgeGraph) -> KnowledgeGraph:
@@ -65,17 +94,26 @@ def _without_new_relations(record: Record, kg: KnowledgeGraph) -> KnowledgeGraph
     return kg.renumber(kg.entities, record.relations, drop=True) if fits else kg
 
 
+def deletion_flag(change: GraphChange | None) -> dict[str, int]:
+    """What a summary says of links that were deleted since a model was trained."""
+    return {"deleted_links": change.deleted.shape[1]} if change is not None and change.deleted.numel() else {}
+
+
 def split_for(model: Any, kg: KnowledgeGraph) -> KnowledgeGraph:
     """The graph as a model was trained on it. Any link that it has not seen is a test link."""
     record = record_of(model)
     kg = _without_new_relations(record, kg) if record is not None and record.inductive else kg
-    if record is None or (record.inductive and record.align(kg).entities != record.entities):
+    if record is None or (record.inductive and not _has_same_entities(record, kg)):
         kg = kg if record is None else record.resplit(record.align(kg))
         reads_any = getattr(model, "inductive", None) and kg.val.num_edges == 0
         return random_split(kg) if reads_any else kg
     known = described_by(model, kg).renumber(record.entities, record.relations, drop=True)
     splits = [record.trained_on().to(kg.device), record.val_links.to(kg.device), triples_of(known.full)]
     return KnowledgeGraph.from_triples(splits, known.entities, known.relations)
+
+
+def _has_same_entities(record: Record, kg: KnowledgeGraph) -> bool:
+    return record.align(kg).entities == record.entities and record.compare(kg).kind == "same"
 
 
 class Rater(NamedTuple):
@@ -86,12 +124,14 @@ class Rater(NamedTuple):
         evidence: Their log-odds.
         odds: What turns those into probabilities.
         reliability: How that held on test links, if there were any.
+        change: How the graph differs from the model's, if the model has a record.
     """
 
     kg: KnowledgeGraph
     evidence: LinkEvidence
     odds: Odds
     reliability: list[dict[str, float]]
+    change: GraphChange | None
 
 
 def predictor_of(model: Any) -> Any:
@@ -102,9 +142,13 @@ def predictor_of(model: Any) -> Any:
 
 
 @contextmanager
-def rating(model: Any, kg: KnowledgeGraph, progress: bool) -> Iterator[Rater]:
-    """Yields a predictor's rater for a graph. What its record lacks for that is fitted on validation links first."""
-    record, (used, aligned, absent) = record_of(model), on_graph(model, kg)
+def rating(model: Any, kg: KnowledgeGraph, progress: bool, only_memorised: bool = False) -> Iterator[Rater]:
+    """Yields a predictor's rater for a graph. What its record lacks for that is fitted on validation links first.
+
+    It rules out all deleted links or, with ``only_memorised``, those that the model was trained on.
+    """
+    record, in_use = record_of(model), on_graph(model, kg)
+    used, aligned = in_use.model, in_use.kg
     if record is not None and record.odds is not None:
         fusion, odds, reliability = as_fusion(used, aligned), record.odds, record.reliability
     elif isinstance(model, Fusion) and (record is None and kg.val.num_edges == 0):
@@ -116,5 +160,6 @@ def rating(model: Any, kg: KnowledgeGraph, progress: bool) -> Iterator[Rater]:
         fusion = own if used is model else used if own is model else grown_fusion(own, used, aligned)
     with evaluating(fusion):
         scorer = fusion.bind(aligned.full)
-        evidence = LinkEvidence(scorer, Domains(aligned, scorer.observed, absent), progress)
-        yield Rater(aligned, evidence, odds, reliability)
+        domains = Domains(aligned, scorer.observed, in_use.absent)
+        evidence = LinkEvidence(scorer, domains, progress, in_use.deleted(only_memorised))
+        yield Rater(aligned, evidence, odds, reliability, in_use.change)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.domains import Domains
 from torch_kgcr.graph.edges import with_inverses
 from torch_kgcr.graph.sparse import offsets
@@ -18,10 +19,14 @@ class LinkEvidence:
         scorer: The fusion.
         domains: What the types allow. It is on the links that the fusion observes.
         progress: Whether to show bars.
+        deleted: Links that were deleted from the graph, and so are not missing.
     """
 
-    def __init__(self, scorer: BoundFusion, domains: Domains, progress: bool = False) -> None:
+    def __init__(
+        self, scorer: BoundFusion, domains: Domains, progress: bool = False, deleted: TripleIndex | None = None
+    ) -> None:
         self.scorer, self.domains, self.index, self.progress = scorer, domains, scorer.observed, progress
+        self.deleted = deleted
 
     def blocks(self, rows: int, description: str) -> list[slice]:
         """Slices of some rows, each of which is scored at once."""
@@ -31,7 +36,10 @@ class LinkEvidence:
     def rows(self, keys: Tensor, rerank: bool = True) -> Tensor:
         """``[B, N]`` log-odds of the rows ``relation * N + head``. A link that cannot be missing has -inf."""
         head, rel = keys % self.index.num_nodes, keys // self.index.num_nodes
-        return self.scorer.logits(head, rel, rerank).masked_fill_(~self.domains.allow(head, rel), -torch.inf)
+        logits = self.scorer.logits(head, rel, rerank).masked_fill_(~self.domains.allow(head, rel), -torch.inf)
+        if self.deleted is not None:
+            logits[self.deleted.lookup(head, rel)] = -torch.inf
+        return logits
 
     def links(self, links: Tensor) -> Tensor:
         """The log-odds of ``[3, E]`` links: the mean of those of the tail in its row and of the head in its row."""
