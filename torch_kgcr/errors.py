@@ -30,6 +30,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 def require_positive(**values: float | None) -> None:
     """Refuses any keyword whose value is zero or less."""
     for name, value in values.items():
+        if isinstance(value, str):
+            raise InputError(f"{name} must be a number, got the text {value!r}")
         if value is not None and not value > 0:
             raise InputError(f"{name} must be positive, got {value}")
 

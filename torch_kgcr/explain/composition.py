@@ -178,6 +178,8 @@ def explain(
     if (record := record_of(model)) is not None:
         names = kg.entities[head], kg.relations[forward]
         kg = record.align(kg)
+        if not record.inductive:
+            record.compare(kg).check(inductive=False)
         head, forward = kg.entities.index(names[0]), kg.relations.index(names[1])
     scorer, index = training_view(model, kg.train)
     rel_type = forward + inverse * kg.num_relations

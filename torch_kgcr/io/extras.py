@@ -6,6 +6,7 @@ from itertools import combinations
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
+from torch_kgcr.io.choices import Choice, question, rows, titles, with_first_rows
 from torch_kgcr.io.layout import (
     RELATIONS,
     ROLES,
@@ -21,7 +22,6 @@ from torch_kgcr.io.layout import (
 )
 from torch_kgcr.io.profiles import FALSE, FEW, TRUE, Table
 from torch_kgcr.io.published import layout_of
-from torch_kgcr.io.questions import Choice, question, rows, titles, with_first_rows
 
 Pair = tuple[int, int]
 

@@ -12,10 +12,10 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, triples_of
 from torch_kgcr.graph.knowledge_graph import SPELLINGS, SPLITS
 from torch_kgcr.io import rdf, tables
+from torch_kgcr.io.choices import Choice, question
 from torch_kgcr.io.files import File, entries, locate, plain_name, read_text
 from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.io.links import read_links
-from torch_kgcr.io.questions import Choice, question
 
 _WORDS = SPELLINGS | {"eval": "val", "evaluation": "val", "holdout": "test", "heldout": "test"}
 _FILLERS = "set|data|triples|triplets|links|edges|facts|split|2id"

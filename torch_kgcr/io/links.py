@@ -9,12 +9,12 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph.knowledge_graph import SPLITS
+from torch_kgcr.io.choices import Choice, question, rows, titles, with_first_rows
 from torch_kgcr.io.extras import Extras
 from torch_kgcr.io.layout import NESTED, ROLES, Format, column, given_column
 from torch_kgcr.io.missing import missing_rows
 from torch_kgcr.io.profiles import FALSE, FEW, TRUE, Table
 from torch_kgcr.io.published import layout_of
-from torch_kgcr.io.questions import Choice, question, rows, titles, with_first_rows
 from torch_kgcr.io.roles import link_columns
 from torch_kgcr.io.tables import filled
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from torch_kgcr.io.choices import Choice, question, rows
 from torch_kgcr.io.layout import ROLES, Format
 from torch_kgcr.io.profiles import NUMBER, Table
-from torch_kgcr.io.questions import Choice, question, rows
 
 _NEVER_A_NAME = r"\N"  # PostgreSQL's and MySQL's.
 _MARKERS = (_NEVER_A_NAME, "NULL", "#N/A", "N/A", "<NA>", "NaN", "-", "?")  # Of databases, spreadsheets and pandas.

@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
-from torch_kgcr.io import pretrained
+from torch_kgcr.io import damage, pretrained
 from torch_kgcr.nn import Fusion, Solver
 from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
@@ -20,6 +20,8 @@ from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import CLASSES, build, name_of, saved_settings
 from torch_kgcr.storage import group, holds, prefixed, read_tensors, write_tensors
+
+_OPTIONAL = ("reliability", "held_out", "all_links", "descriptive", "updates")  # Earlier formats lack some of these.
 
 
 def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
@@ -52,6 +54,7 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
     }
     tensors |= {} if record.earlier_links is None else {"earlier_links": record.earlier_links.int()}
     tensors |= {"links": record.links.int(), "val_links": record.val_links.int()}
+    tensors |= prefixed("holdout", {str(i): links.int() for i, links in enumerate(record.holdout)})
     if isinstance(model, Solver) and model.is_bound:
         tensors["observed"] = triples_of(model.observed.data()).int()
     tensors |= prefixed("model", model.state_dict()) | prefixed("calibration", record.calibration)
@@ -66,6 +69,7 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
         "held_out": record.held_out,
         "all_links": record.all_links,
         "descriptive": record.descriptive,
+        "updates": record.updates,
     }
     write_tensors(path, "model", tensors, about)
 
@@ -106,7 +110,7 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
 
     Returns:
         The model or the solver, in evaluation mode. ``model.record.align(kg)`` gives a graph its ids.
-        A model whose training was cut short comes with a warning.
+        A model whose training was cut short comes with a warning. A damaged file is refused.
 
     Example:
         >>> from torch_kgcr import read_graph
@@ -121,12 +125,15 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
     if Path(path).suffix == ".pth" and Path(path).is_file() and not holds(path, "model"):
         return pretrained.read_ultra(Path(path)).to(device).eval()
     tensors, about = read_tensors(path, "model")
-    record = _record(tensors, about)
-    sizes = len(record.entities), len(record.relations)
-    observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
-    with torch.random.fork_rng([]), torch.device("cpu"):
+    with damage.refusing_damage(path), torch.random.fork_rng([]), torch.device("cpu"):
+        record = _record(tensors, about)
+        sizes = len(record.entities), len(record.relations)
+        observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
         model = _built(about["module"], to_data(record.links, *sizes), observed, record, path)
-    model.load_state_dict(group(tensors, "model"))
+        model.load_state_dict(group(tensors, "model"))
+        if about.get("unverified"):
+            damage.check_embeddings(model, record)
+            damage.check_rules(model, record)
     if record.interrupted:
         warnings.warn(record.partial_note(), PartialModelWarning, stacklevel=2)
     return model.to(device).eval()
@@ -134,13 +141,15 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
 
 def read_record(path: str | Path) -> Record:
     """The record of a saved model, whatever its class."""
-    return _record(*read_tensors(path, "model"))
+    tensors, about = read_tensors(path, "model")
+    with damage.refusing_damage(path):
+        return _record(tensors, about)
 
 
 def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
     entities, relations = json.loads(tensors["names"].numpy().tobytes())
     display = json.loads(tensors["display"].numpy().tobytes()) if "display" in tensors else [{}, {}, {}]
-    return Record(
+    record = Record(
         Vocabulary(entities, "entity").described(*display[:2]),
         Vocabulary(relations, "relation").described(display[2]),
         tensors["links"].long(),
@@ -151,9 +160,13 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         about["solvers"],
         tensors["val_links"].long(),
         odds=(odds := about.get("odds")) and Odds(**odds | {"values": tuple(odds["values"])}),
+        holdout=[links.long() for _, links in sorted(group(tensors, "holdout").items())],
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
-        **{name: about[name] for name in ("reliability", "held_out", "all_links", "descriptive") if name in about},
+        **{name: about[name] for name in _OPTIONAL if name in about},
     )
+    if about.get("unverified"):
+        damage.check_links(record)
+    return record
 
 
 def _built(description: dict[str, Any], train: Data, observed: Data | None, record: Record, path: str | Path) -> Any:

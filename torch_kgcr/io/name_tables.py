@@ -9,11 +9,11 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import Vocabulary
+from torch_kgcr.io.choices import Choice, question, rows, titles
 from torch_kgcr.io.files import File, as_text, plain_name
 from torch_kgcr.io.layout import TYPE_NAMES, Format, column, plain_form, squeezed, tokens
 from torch_kgcr.io.profiles import FEW, Profile, Table
 from torch_kgcr.io.published import KGX_NODES
-from torch_kgcr.io.questions import Choice, question, rows, titles
 from torch_kgcr.io.tables import BINARY_KINDS, TOO_WIDE, filled, frame_cells, read_cells, read_sheets
 
 # For each kind of table: the option that names its columns, and what those hold after the id.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.io.choices import Choice, question, rows, with_first_rows
 from torch_kgcr.io.layout import ROLES, Format, plain_form
 from torch_kgcr.io.links import place
-from torch_kgcr.io.questions import Choice, question, rows, with_first_rows
 
 # Numbers that do not sort as the dates that they spell: 01.2015, 31.01, 31012015, and 2015.9 beside 2015.10.
 _FALSE_NUMBERS = (r"\d\d?\.(19|20)\d{0,2}", r"\d\d?\.(0[1-9]|1[0-2])", r"\d{1,4}(19|20)\d\d")

@@ -1,47 +1,56 @@
-"""The message for a table that can be read in several ways: each way, as options to add, and what it gives."""
+"""Reading a user's questions: a file of SPARQL, or a table with a column of it."""
 
-import shlex
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.io.files import File, plain_name, read_text
+from torch_kgcr.io.layout import Format
+from torch_kgcr.io.links import place
+from torch_kgcr.io.tables import KINDS, TYPED_KINDS, filled, read_cells, read_frame
+from torch_kgcr.query.sparql.parser import Select, parse_select, parse_selects
 
-_SHOWN_ROWS = 3
-
-
-class Choice(NamedTuple):
-    """Options that settle a question, as the words of a command line, and what is then read."""
-
-    options: Sequence[str]
-    outcome: str
+_HEADERS = ("sparql", "query", "question")
 
 
-def question(problem: str, choices: Iterable[Choice], otherwise: str = "") -> InputError:
-    """The error that lists the choices. Each line can be pasted into a shell as it is."""
-    lines = [f"  {shlex.join(choice.options)}  # {choice.outcome}" for choice in choices]
-    return InputError("\n".join([problem, "Pass one of:", *lines, otherwise]).rstrip())
+class Written(NamedTuple):
+    """A question of a file: its ``place``, its ``text``, its parse, and the other ``columns`` of its row."""
+
+    place: str
+    text: str
+    select: Select
+    columns: dict[str, Any]
 
 
-def with_first_rows(cells: pd.DataFrame, columns: Sequence[int | str], problem: str) -> str:
-    """A problem with a table, and its first rows as they would be read."""
-    rows = [f"  {tuple(row)!r:.150}" for row in cells[list(columns)].head(_SHOWN_ROWS).itertuples(index=False)]
-    roles = "head, relation, tail" if len(columns) == 3 else "head, tail"
-    return "\n".join([f"{cells.attrs['source']}: {problem}. Read as ({roles}), it starts:", *rows])
+def read_questions(path: File) -> list[Written]:
+    """The queries of a SPARQL file, or of a table's ``sparql`` or ``query`` column."""
+    kind = plain_name(path).suffix
+    if kind not in KINDS[2:]:
+        found = parse_selects(read_text(path), str(path))
+        return [Written(f"{path}, the query at line {line}", text, select, {}) for line, text, select in found]
+    options = Format((1, 2), 1, "\t" if kind in (".tsv", ".tab") else ",")
+    cells = read_cells(path, options)
+    names = [name.casefold() for name in cells.attrs["names"]]
+    if not (columns := [names.index(name) for name in _HEADERS if name in names]):
+        raise InputError(f"{path} needs a column of queries under the header sparql or query")
+    values = read_frame(path, options).iloc[cells.index - 1] if kind in TYPED_KINDS else cells.astype(str)
+    others = _other_columns(cells, values, columns[0])
+    questions = []
+    for row, (line, text) in enumerate(cells[columns[0]].astype(str).items()):
+        own = {name: column[row] for name, column in others.items()}
+        try:
+            questions.append(Written(place(cells, line), text, parse_select(text), own))
+        except InputError as error:
+            raise InputError(f"{place(cells, line)}: {error}") from None
+    return questions
 
 
-def rows(count: int) -> str:
-    """A count of rows, in words."""
-    return f"{count:,} row" if count == 1 else f"{count:,} rows"
-
-
-def titles(names: Sequence[str], positions: Iterable[int]) -> str:
-    """Columns as an option takes them: by name or, where that would be unclear, by number."""
-    folded = [name.casefold() for name in names]
-
-    def title(i: int) -> str:
-        is_clear = folded.count(folded[i]) == 1 and not {",", "="} & set(names[i])
-        return names[i] if is_clear else str(i + 1)
-
-    return ",".join(map(title, positions))
+def _other_columns(cells: pd.DataFrame, values: pd.DataFrame, skipped: int) -> dict[str, list[Any]]:
+    """The values of each column under its name. A repeated name gets the column's number, and padding is left out."""
+    columns: dict[str, list[Any]] = {}
+    for i, name in enumerate(cells.attrs["names"]):
+        is_padding = name == str(i + 1) and not filled(cells[i]).any()
+        if i != skipped and not is_padding:
+            columns[f"{name}_{i + 1}" if name in columns else name] = values.iloc[:, i].tolist()
+    return columns

@@ -2,7 +2,7 @@
 
 import re
 
-from torch_kgcr.io.questions import Choice, question
+from torch_kgcr.io.choices import Choice, question
 
 
 def has_literal_quotes(text: str, delimiter: str, spaced: bool, source: str) -> bool:

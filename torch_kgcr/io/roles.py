@@ -7,11 +7,11 @@ from itertools import combinations
 import pandas as pd
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.io.choices import Choice, question, titles, with_first_rows
 from torch_kgcr.io.extras import Extras
 from torch_kgcr.io.layout import ENDS, RELATIONS, ROLES, TIMES, Format, column, companion, contrast, squeezed, word
 from torch_kgcr.io.profiles import NUMBER, Profile, Table
 from torch_kgcr.io.published import layout_of
-from torch_kgcr.io.questions import Choice, question, titles, with_first_rows
 from torch_kgcr.io.tables import SAMPLE_ROWS, TOO_WIDE
 
 Reading = list[int]  # The columns of head, relation and tail, or of head and tail.

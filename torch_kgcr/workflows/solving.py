@@ -10,16 +10,14 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import Comparison, evaluate_queries
 from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.evaluation.queries import Scores
-from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
+from torch_kgcr.graph import QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
-from torch_kgcr.io.models import read_record
 from torch_kgcr.io.scores import ordered_scores
 from torch_kgcr.nn import Predictor, Solver, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import learns_from_queries
 from torch_kgcr.nn.solvers.factory import default_solver
-from torch_kgcr.storage import holds
 from torch_kgcr.symbolic import hardness, sample_queries
 from torch_kgcr.training import Recipe, make_recipe, tune_solver, tune_solvers
 from torch_kgcr.training.measuring import keep, measured
@@ -167,9 +165,7 @@ def run(
     chosen, report = make_recipe(recipe, kg, **settings), common.new_report(kg)
     if learns_from_queries(name := chosen.model.architecture):
         raise InputError(f"kgcr run takes a link predictor; for {name}, use kgcr train and then kgcr compare")
-    with common.reporting(out, report), model_file(path), ExitStack() as stack:
-        if path is not None and not overwrite:
-            _check_same_graph(path, kg)
+    with common.reporting(out, report), model_file(path, None if overwrite else kg), ExitStack() as stack:
         test = common.sample(kg, types, pairs, seed=seed, progress=progress)
         if len(test) == 0:
             raise InputError("the graph has no test query of these types; try simpler --types")
@@ -211,13 +207,3 @@ def run(
         if out is not None and common.has_embeddings(model, kg):
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
     return clock.result(summary, report, model)
-
-
-def _check_same_graph(path: Path, kg: KnowledgeGraph) -> None:
-    """Refuses to replace a model that was trained on links which this graph lacks."""
-    if not (path.is_file() and holds(path, "model")):
-        return
-    record = read_record(path)
-    known = TripleIndex(kg.renumber(record.entities, record.relations, drop=True).full)
-    if not known.contains(*record.links.to(known.device)).all():
-        raise InputError(f"{path} is a model of another graph; choose another --out, or pass --overwrite to replace it")
