@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import pandas as pd
 import torch
-from common import OUT, cpu_timed, graph, options, remembered, show, some, timed
+from common import OUT, cpu_timed, graph, options, published_grid, remembered, show, some, timed
 
 import torch_kgcr as kgcr
 from torch_kgcr import workflows
@@ -55,7 +55,7 @@ def tuning():
         with fusion.caching():
             for label, model in (("complex", fusion.model), ("fusion", fusion)):
                 for name in ("cqd", "cqd-hybrid", "qto", "calibrated"):
-                    grid = CalibratedCQD.grid | {"both_ends": (True, False)} if name == "calibrated" else None
+                    grid = published_grid(name) | ({"both_ends": (True, False)} if name == "calibrated" else {})
                     found[f"{label}/{name}"] = tune_solver(name, model, kg, val, grid=grid)
                     print(label, name, found[f"{label}/{name}"], flush=True)
         return found
@@ -123,7 +123,7 @@ def freebase():
         weight, observed = max(zip(map(sum, found), WEIGHTS, strict=True))[1], kg.observed("test")
         solvers = {f"ours, {w}": CalibratedCQD(fusion, observed, 16, observed_weight=w) for w in {weight, 1.0}}
         solvers |= {"fusion/qto": QTO(fusion, observed, beam=16), "complex/qto": QTO(fusion.model, observed, beam=16)}
-        solvers["complex/distrust"] = make_solver("distrust", fusion.model, observed, beam=16)
+        solvers["complex/distrust"] = make_solver("distrust", fusion.model, observed, beam=16, normalization="softmax")
         best = 100 * published_mrr("FB15k-237").max(axis=1).to_frame("the paper's best on +H").T
         for sampling, count in (("plus-h", 500), ("classic", 150)):
             queries = some(queries_of(name, kg, sampling), count)

@@ -16,6 +16,7 @@ import torch
 
 import torch_kgcr as kgcr
 from torch_kgcr.atomic import atomic
+from torch_kgcr.nn.registry import solver_named
 from torch_kgcr.storage import digest
 from torch_kgcr.training import Trainer, make_recipe
 from torch_kgcr.training.links import LinkTask
@@ -149,6 +150,12 @@ def trained(name, kg, recipe="default", **settings):
 def show(title, rows, digits=3):
     """Prints rows as a table."""
     print(f"\n{title}\n{pd.DataFrame(rows).round(digits).to_string(index=False, na_rep='')}", flush=True)
+
+
+def published_grid(solver):
+    """The settings that are searched for a solver. CQD and CQD-Hybrid get their papers' normalisations alone."""
+    grid = dict(solver_named(solver).grid)
+    return grid | ({"normalization": ("softmax", "sigmoid", "minmax")} if "normalization" in grid else {})
 
 
 def predictor(name, kg):

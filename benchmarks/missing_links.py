@@ -24,6 +24,7 @@ args = options(
     trained_on=["its training file", "its split"],
     updated=["codex-s"],
     top=20_000,
+    seeds=[0],
 )
 
 
@@ -43,11 +44,15 @@ def model_of(name, kg, **settings):
     return path, remembered(name, train, None)
 
 
-def from_the_training_file(name):
+def from_the_training_file(name, seed=0):
     """The benchmark, its training links as a user's one file, and a model of those alone."""
     whole = graph(args, name)
     own = kgcr.read_graph(links_of(whole, "train")).to(args.device)
-    return whole, own, kgcr.load_model(model_of(f"{name}-all-links", own, all_links=True)[0], args.device)
+    return (
+        whole,
+        own,
+        kgcr.load_model(model_of(f"{name}-all-links-{seed}", own, all_links=True, seed=seed)[0], args.device),
+    )
 
 
 def calibration_error(scores, true):
@@ -56,11 +61,11 @@ def calibration_error(scores, true):
     return np.abs(np.bincount((10 * scores).astype(int), scores - true)).sum() / len(scores)
 
 
-def calibration(name, trained_on):
+def calibration(name, trained_on, seed):
     if trained_on == "its training file":
-        whole, own, model = from_the_training_file(name)
+        whole, own, model = from_the_training_file(name, seed)
     else:
-        whole, model = graph(args, name), OUT / f"fusion-{name}-default-0.safetensors"
+        whole, model = graph(args, name), OUT / f"fusion-{name}-default-{seed}.safetensors"
         own = kgcr.read_graph(links_of(whole, "train"), split=False).to(args.device)
     val, test = (set(links_of(whole, split).itertuples(index=False, name=None)) for split in ("val", "test"))
     share = (len(val) + len(test)) / whole.full.num_edges
@@ -73,7 +78,7 @@ def calibration(name, trained_on):
     if trained_on == "its split":  # The odds were fitted on its validation links, so only test links check them.
         part = scores[~in_val] * len(test) / (len(val) + len(test))
         scores, true = part / (part + 1 - scores[~in_val]), true[~in_val]
-    row = {"graph": name, "trained on": trained_on, "missing": share, "least score": max(0.1, scores[-1])}
+    row = {"graph": name, "trained on": trained_on, "seed": seed, "missing": share, "least score": max(0.1, scores[-1])}
     row |= {"links": int((scores >= 0.1).sum()), "ECE": calibration_error(scores, true)}
     return row | {"too high by": (scores - true)[scores >= 0.1].mean()} | top
 
@@ -121,7 +126,12 @@ def update(name):
 
 
 work = {
-    "calibration": [(f"{name}-{on}", partial(calibration, name, on)) for name in args.graphs for on in args.trained_on],
+    "calibration": [
+        (f"{name}-{on}-{seed}", partial(calibration, name, on, seed))
+        for name in args.graphs
+        for on in args.trained_on
+        for seed in args.seeds
+    ],
     "classification": [("codex-s", classification)],
     "search": [("fb15k-237", search)],
     "update": [(name, partial(update, name)) for name in args.updated],

@@ -1,13 +1,13 @@
-"""Query graphs: the join against rdflib and on a star, audits of classic samples, and our solver against FIT.
+"""Query graphs: the join against DuckDB and on a star, audits of classic samples, and our solver against FIT.
 
-The solvers take the model that fusion.py leaves in benchmarks/out. Times are processor time.
+The solvers take the model that fusion.py leaves in benchmarks/out. Times are processor time. It needs duckdb.
 """
 
 import json
 from functools import partial
 
+import duckdb
 import pandas as pd
-import rdflib
 import torch
 from common import OUT, cpu_timed, graph, measured, options, peak_gigabytes, show
 
@@ -19,7 +19,7 @@ from torch_kgcr.query import FIT_TYPES, parse_shape, shape_name
 
 args = options(
     __doc__,
-    parts=["rdflib", "star", "audit", "solvers"],
+    parts=["joins", "star", "audit", "solvers"],
     graphs=["codex-s", "fb15k-237"],
     worker="",
 )
@@ -30,32 +30,34 @@ RUNS = [("codex-s", label, list(FIT_TYPES), 100) for label in ("complex", "fusio
 RUNS += [("fb15k-237", "fusion", [name for name in FIT_TYPES if not parse_shape(name).is_tree], 24)]
 
 
-def against_rdflib():
-    """Cycles without an anchor, with all variables selected. rdflib gets the links in the order of the cycle."""
-    kg, peer, rows = graph(args, "fb15k-237"), rdflib.Graph(), []
-    for link in triples_of(kg.full).T.tolist():
-        peer.add(tuple(rdflib.URIRef(f"urn:{number}") for number in link))
+def joins():
+    """Cycles without an anchor, with all variables selected. Both have torch's number of threads."""
+    kg, peer, rows = graph(args, "fb15k-237"), duckdb.connect(config={"threads": torch.get_num_threads()}), []
+    peer.register("given", pd.DataFrame(triples_of(kg.full).T.cpu().numpy(), columns=["h", "r", "t"]))
+    peer.execute("CREATE TABLE links AS SELECT DISTINCT h::INT h, r::INT r, t::INT t FROM given ORDER BY r, h, t")
     for name, spelling in CYCLES.items():
         queries = kgcr.sample_queries(kg.pooled(), [spelling], split="train", num_queries=20, max_answers=100_000)
-        texts = [kgcr.to_sparql(in_order(query).rename(str, lambda r: (str(r), False)), "urn:") for query in queries]
-        found, ours = cpu_timed(lambda queries=queries: kgcr.answers(queries, kg.full))
-        expected, theirs = zip(*(cpu_timed(lambda text=text: list(peer.query(text))) for text in texts), strict=True)
-        expected = {(i, *(int(term[4:]) for term in row)) for i, own in enumerate(expected) for row in own}
-        row = {"shape": name, "queries": len(queries), "answers": found.shape[1], "ours, s": ours}
-        rows.append(row | {"rdflib, s": sum(theirs), "equal": expected == {*map(tuple, found.T.tolist())}})
-    show(
-        "Against rdflib. Our time includes building the index.",
-        [r | {"times": r["rdflib, s"] / r["ours, s"]} for r in rows],
+        found, ours = cpu_timed(lambda queries=queries: kgcr.answers(queries, kg.full), repeats=5)
+        texts = list(map(to_sql, queries))
+        tables, theirs = cpu_timed(lambda texts=texts: [peer.execute(text).fetchnumpy() for text in texts], repeats=5)
+        expected = {(i, *map(int, row)) for i, table in enumerate(tables) for row in zip(*table.values(), strict=True)}
+        row = {"shape": name, "queries": len(queries), "answers": found.shape[1], "ours, s": ours, "DuckDB, s": theirs}
+        rows.append(row | {"times": theirs / ours, "equal": expected == {*map(tuple, found.T.tolist())}})
+    show("Against DuckDB. Our time includes building the index, and its table is loaded and sorted already.", rows)
+
+
+def to_sql(query):
+    """One join of the table with itself. All variables are selected, so no row repeats."""
+    columns, conditions = {}, []
+    for i, (head, relation, tail) in enumerate(links := query.cases[0].links):
+        conditions.append(f"l{i}.r = {relation}")
+        for variable, column in ((head, f"l{i}.h"), (tail, f"l{i}.t")):
+            if columns.setdefault(variable, column) != column:
+                conditions.append(f"{column} = {columns[variable]}")
+    selected = ", ".join(f"{columns[variable]} v{i}" for i, variable in enumerate(query.select))
+    return (
+        f"SELECT {selected} FROM {', '.join(f'links l{i}' for i in range(len(links)))} WHERE {' AND '.join(conditions)}"
     )
-
-
-def in_order(query):
-    links = list(query.cases[0].links)
-    chain = [links.pop(0)]
-    while links:
-        chain.append(next(link for link in links if {*link[::2]} & {*chain[-1][::2]}))
-        links.remove(chain[-1])
-    return kgcr.QueryGraph(query.select, chain)
 
 
 def on_a_star(budget):
@@ -157,6 +159,6 @@ def solvers():
 
 assert [shape_name(parse_shape(spelling)) for spelling in PAIRS] == PAIRS
 for part in [] if args.worker else args.parts:
-    against_rdflib() if part == "rdflib" else globals()[part]()
+    globals()[part]()
 if args.worker:
     on_a_star(args.worker)

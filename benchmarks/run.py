@@ -20,10 +20,10 @@ for name in args.graphs:
         "GB": result["gigabytes"],
         "test MRR": result["link_prediction"]["test"]["mrr"],
     }
-    for solver, found in list(result["solvers"].items())[:2]:
+    for solver in ("cqd", "cqd-hybrid"):
         row |= {
             f"{solver} {r['type']}/1p": r["mrr"]
-            for r in found["rows"]
+            for r in result["solvers"][solver]["rows"]
             if r["type"] in ("2p", "3p") and r["reduces_to"] == "1p"
         }
     rows.append(row)

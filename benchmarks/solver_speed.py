@@ -35,7 +35,7 @@ def plain_rows():
         expected, seconds = timed(lambda part=part: plain(part[::20]))
         plain_seconds += seconds * len(part) / len(expected)
         for row in rows:
-            solver = CQDHybrid(model, observed, row["beam"], max_known=row["max_known"])
+            solver = CQDHybrid(model, observed, row["beam"], normalization="softmax", max_known=row["max_known"])
             scores, seconds = timed(lambda solver=solver, part=part: solver(part))
             row["s"] += seconds
             row["MRR"] += kgcr.evaluate_queries(scores, part, kg).mean("all") / len(TYPES)

@@ -8,7 +8,7 @@ import hashlib
 import json
 
 import torch
-from common import OUT, SCRIPT, graph, options, predictor, remembered, some, timed
+from common import OUT, SCRIPT, graph, options, predictor, published_grid, remembered, some, timed
 
 import torch_kgcr as kgcr
 from torch_kgcr.evaluation import Comparison, QueryResults
@@ -41,7 +41,19 @@ def measure(name):
     def tuned(solver):
         beam = {"beam": args.qto_beam or None if solver == "qto" else args.beam}
         beam |= {"max_known": args.max_known} if solver == "cqd-hybrid" else {}
-        return tune_solver(solver, model, kg, val, grid_queries=args.grid_queries, adapter_steps=40, **beam)[0] | beam
+        return (
+            tune_solver(
+                solver,
+                model,
+                kg,
+                val,
+                grid=published_grid(solver),
+                grid_queries=args.grid_queries,
+                adapter_steps=40,
+                **beam,
+            )[0]
+            | beam
+        )
 
     def ranked(solver, queries):
         results, seconds = timed(lambda: kgcr.evaluate_queries(solver, queries, kg))

@@ -18,7 +18,7 @@ from torch_kgcr.cli import main
 from torch_kgcr.evaluation import queries as query_evaluation
 from torch_kgcr.graph import graph_health, random_split, triples_of
 from torch_kgcr.nn import DURA, N3, ULTRA, CompilE, ComplEx, Fusion, NBFNet, make_solver
-from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.modes import device_of, evaluating
 from torch_kgcr.training import Trainer, make_recipe
 from torch_kgcr.training.links import LinkTask
 
@@ -231,6 +231,37 @@ def test_a_command_prints_what_it_prints_on_the_cpu(command, cli, folder, other,
         assert found[0].keys() == found[1].keys()
         found = [(result.get("audit"), result.get("recipe", {}).get("epochs")) for result in found]
     assert_alike(*found, 1e-2)
+
+
+def test_a_model_takes_a_graph_from_another_device(folder, other):
+    """The work is done where the model is, and the model stays there."""
+    kg, found = kgcr.read_graph(folder / "links.csv"), []
+    for graph, device in ((kg, other), (kg.to(other), CPU), (kg, CPU)):
+        model = kgcr.load_model(folder / "fusion", device)
+        tables = kgcr.predict(model, graph, head="p100", top=3), kgcr.score(model, graph, [("p9", "knows", "p7")])
+        asked = kgcr.ask(graph, SPARQL, model, top=2)
+        further = kgcr.train(graph, start=model.model, epochs=1)
+        given = kgcr.train(graph, "n3", model=ComplEx(kg.num_nodes, kg.num_relations, 4).to(device), epochs=1)
+        assert {device_of(own, None) for own in (model, further, given)} == {device}
+        found.append([[table["score"].tolist() for table in tables], [answer.score for answer in asked]])
+    assert_alike(found[:2], [found[2]] * 2, 1e-2)
+
+
+def test_the_trainers_example_runs_with_batches_on_the_cpu(other):
+    class Mean(training.Task):
+        module, data = torch.nn.Linear(1, 1).to(other), torch.arange(10.0, device=other)
+
+        def batches(self, epoch):
+            return torch.randperm(10).split(5)
+
+        def losses(self, batch):
+            yield (self.module.bias - self.data[batch]).square().mean()
+
+        def validate(self, module):
+            return -abs(module.bias.item() - 4.5)
+
+    (trainer := Trainer(Mean(), training.Schedule(epochs=30, optimizer="sgd"))).run()
+    assert trainer.best().bias.item() == pytest.approx(4.5, abs=0.1)
 
 
 def test_auto_is_a_gpu_if_there_is_one(cli, monkeypatch):

@@ -45,7 +45,8 @@ def ask(job: Job, sparql: str, model: Path | None = None, **arguments: Any) -> N
     parts = [{"answers": answers.rows()} | ({"notes": answers.notes} if answers.notes else {}) for answers in found]
     numbered = [_question(answers) | part for answers, part in zip(found, parts, strict=True)]
     meaning = next((answers.meaning for answers in found if not all(answer.known for answer in answers)), "")
-    shown = [] if is_file and "out" in arguments else [item for answers in found for item in _shown(answers, is_file)]
+    is_quiet = is_file and ("out" in arguments or job.as_json)  # In JSON, each question has its own notes.
+    shown = [] if is_quiet else [item for answers in found for item in _shown(answers, is_file)]
     hint = "For predicted answers, train a model with kgcr train and pass it as --model." * (model is None)
     summary = ({"questions": numbered} if is_file else parts[0]) | ({"meaning": meaning} if meaning else {})
     job.finish(summary | partial_flag(loaded), *shown, meaning, hint)

@@ -32,15 +32,17 @@ class Job:
     reading: dict[str, Any]
     device: torch.device
     as_json: bool
+    notes: list[str]
 
     def graph(self, **reading: Any) -> KnowledgeGraph:
         """Reads GRAPH onto the device."""
         return graph_of(self.source, **self.reading | reading).to(self.device)
 
     def finish(self, summary: dict[str, Any], *shown: str | tuple[str, pd.DataFrame]) -> None:
-        """Prints ``summary`` as JSON, or else the sentences and the titled tables."""
+        """Prints the sentences and the titled tables or, as JSON, ``summary`` with every sentence as ``notes``."""
         if leads() and self.as_json:
-            click.echo(json.dumps(summary))
+            said = [*summary.get("notes", ()), *self.notes, *(item.strip() for item in shown if isinstance(item, str))]
+            click.echo(json.dumps(summary | {"notes": list(dict.fromkeys(filter(None, said)))}))
         elif leads():
             show(item for item in shown if item)
 
@@ -50,11 +52,11 @@ class _Notes(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: set[str] = set()
+        self.said: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         if leads() and (text := record.getMessage()) not in self.said:
-            self.said.add(text)
+            self.said.append(text)
             click.echo(text, err=True)
 
 
@@ -77,7 +79,7 @@ def started(source: str, reading: dict[str, Any], device_name: str, memory: str,
         log.setLevel(logging.INFO)
         log.addHandler(notes := _Notes())
         stack.callback(log.removeHandler, notes)
-        yield Job(source, reading, device, as_json)
+        yield Job(source, reading, device, as_json, notes.said)
 
 
 def _show_warning(usual: Callable[..., None], message: Any, category: type, *rest: Any) -> None:

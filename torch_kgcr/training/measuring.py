@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics, evaluate_links
@@ -28,7 +28,8 @@ def measured(
         if kg.split(split).num_edges > most:
             log.info("Ranking a fixed sample of %s %s links.", f"{most:,}", split)
         if kg.split(split).num_edges:
-            metrics[split] = evaluate_links(model, kg, split, max_links=most, progress=progress)
+            found = evaluate_links(model, kg, split, max_links=most, details=True, progress=progress)
+            metrics[split] = cast(LinkMetrics, found)
     return metrics
 
 
