@@ -18,6 +18,10 @@ import torch_kgcr.training
 from torch_kgcr.cli import main
 from torch_kgcr.training import Trainer
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share the cores.
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

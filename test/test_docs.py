@@ -10,17 +10,43 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import torch_kgcr
 from torch_kgcr.nn import ComplEx
 from torch_kgcr.training import solver_presets
+from torch_kgcr.training.fusion import EPOCHS as RERANKER_EPOCHS
 
 ROOT = Path(__file__).parents[1]
 PAGES = "tutorial", "missing_links", "extending", "predictors", "learned", "query_graphs"
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_the_readme_works_as_it_is_written(cli, tmp_path, monkeypatch, capsys):
+    """Its commands run in their order and at their real defaults."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch_kgcr.training.fusion.EPOCHS", RERANKER_EPOCHS)
+    text = (ROOT / "README.md").read_text()
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"^kgcr (.*)", text, re.M)]
+    found = {arguments[0]: cli.json(*arguments) for arguments in commands}
+    assert list(found) == ["run", "predict", "ask", "generate", "compare"]
+    assert found["run"]["link_prediction"]["test"]["mrr"] > 0.97
+    assert len(pd.read_csv("review.csv")) == len(found["predict"]["links"]) == 20
+    assert {answer["known"] for answer in found["ask"]["answers"]} == {True, False}
+
+    # The paper's result: where a path needs one predicted link, remembering the observed ones gains.
+    rows = {
+        name: {(r["type"], r["reduces_to"]): r["mrr"] for r in own["rows"]}
+        for name, own in found["run"]["solvers"].items()
+    }
+    assert rows["cqd-hybrid"]["3p", "1p"] > rows["cqd"]["3p", "1p"] + 0.05
+    assert {"cqd", "cqd (fusion)", "calibrated"} < found["compare"]["solvers"].keys()
+    for code in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(code, {})
+    assert "3i" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [f"docs/{name}.md" for name in PAGES])
 def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(solver_presets._ON_A_CPU["betae"], "max_steps", 2)

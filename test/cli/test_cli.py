@@ -95,7 +95,8 @@ def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
     assert load_model(path).record.calibration
     assert "balanced" in cli("evaluate", graph, "--model", path, "--types", "1p", "--pairs", 5, "--seed", 9)
     assert "--split-seed" in cli.error("evaluate", graph, "--model", path, "--split-seed", 1)
-    assert cli.json("ask", graph, QUESTION) == cli.json("ask", "umls", QUESTION)
+    own, built_in = (cli.json("ask", source, QUESTION) for source in (graph, "umls"))
+    assert own["answers"] == built_in["answers"] and own["notes"] == ["Columns not read: 1.", *built_in["notes"]]
     assert "not a model" in cli.error("train", graph, "--out", graph)
     assert "graph.csv" in cli.error("audit", graph, "--out", tmp_path)
 
@@ -108,6 +109,7 @@ def test_ask_and_explain(cli, model_file, model, umls):
     assert "Predicted answers" in cli("ask", "umls", QUESTION, "--model", model_file)
     result = cli.json("explain", "umls", "--model", model_file, "--head", "virus", "--relation", "location_of")
     assert len(result["entities"]) == 8 and set(result["entities"][0]) == {"entity", "weight", "connected"}
+    assert "Residual ratio" in result.pop("notes")[0]
     assert result == asdict(explain(model, umls, "virus", "location_of"))
 
 

@@ -168,7 +168,7 @@ def test_metrics_come_with_and_without_the_links_that_a_mirror_gives_away():
     kg, table = read_graph(MIRRORED), torch.zeros(4, 2, 4)
     table[1, 0, 0] = table[0, 1, 1] = 1  # It knows the mirrored link, and ties the other with two rivals.
     plain, metrics = (evaluate_links(TableModel(table), kg, details=details) for details in (False, True))
-    assert type(plain) is dict and plain == metrics | {"mrr_without_mirrors": 0.5}  # TensorBoard takes no subclass.
+    assert type(plain) is dict and plain == metrics  # TensorBoard takes no subclass.
     assert (metrics["mr"], metrics.mirrored, metrics.without_mirrors["mr"]) == (1.5, 1, 2)
     assert "without the 1 links" in repr(metrics)
     results = evaluate_queries(table[:2, 0], [Entity("a").follow("r"), Entity("b").follow("r")], kg)

@@ -15,6 +15,7 @@ search = runpy.run_path(str(PACKAGE / "nn/solvers/search/gpu_kernel.py"))
 for kernel, constants in (
     (passing["aggregate"], passing["constants"](32, True)),
     (passing["aggregate_backward"], passing["constants"](32, True)),
+    (passing["normalize"], passing["row_tile"](64)),
     (search["compose"], {"MINIMUM": False, "COLUMNS": 1024}),
 ):
     options = {"num_warps": constants.pop("num_warps", 4)}

@@ -11,7 +11,7 @@ import torch
 from oracles import graph_of, random_links
 
 from torch_kgcr import TripleIndex
-from torch_kgcr.nn.predictors.message_passing import aggregation
+from torch_kgcr.nn.predictors.message_passing import aggregation, propagation
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges, Rows, aggregate
 from torch_kgcr.nn.solvers.search import composition
 from torch_kgcr.nn.solvers.search.beam import Block
@@ -22,7 +22,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def both_versions(module, function, monkeypatch):
-    monkeypatch.setattr(module, "can_compile", lambda tensor: False)
+    monkeypatch.setattr(module, "can_compile", lambda tensor: False, raising=False)
     found = []
     for launches in (True, False):
         monkeypatch.setattr(module, "can_launch", lambda tensor, launches=launches: launches)
@@ -49,6 +49,17 @@ def test_aggregation_and_its_gradients(width, moments, monkeypatch):
     torch.testing.assert_close(*both_versions(aggregation, outputs, monkeypatch), atol=2e-3, rtol=2e-3)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("width", [5, 64])
+def test_a_layers_normalisation(width, monkeypatch):
+    with torch.device(DEVICE):
+        layer, (x, messages) = propagation.Layer(width, False), torch.randn(2, 70, width)
+    for parameter in layer.layer_norm.parameters():
+        parameter.normal_()
+    found = both_versions(propagation, lambda: layer(x, messages, None), monkeypatch)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("t_norm", ["product", "min"])
 def test_composition(t_norm, monkeypatch):
     """Query 1 has no pair, and the last tile of columns is short."""
@@ -65,4 +76,4 @@ def test_the_kernels_compile_for_an_h100(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     script = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     printed = subprocess.run(script, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert printed.splitlines() == ["aggregate True", "aggregate_backward True", "compose True"]
+    assert printed.splitlines() == ["aggregate True", "aggregate_backward True", "normalize True", "compose True"]

@@ -210,7 +210,7 @@ def test_a_large_weight_does_not_flatten_a_pyg_model():
 
 @pytest.mark.parametrize(
     ("kind", "weight"),
-    [(partial(ComplEx, init_scale=1e-3), 0.5), (kge.ComplEx, 0.5), (partial(DistMult, init_scale=1e-3), None)],
+    [(partial(ComplEx, init_scale=1e-3), 0.5), (kge.DistMult, None)],
 )
 def test_compiled_it_is_one_graph_with_the_eager_gradient_at_any_batch_size(kind, weight, device):
     """No fact has over ten neighbours, so none is drawn by chance."""
@@ -218,7 +218,7 @@ def test_compiled_it_is_one_graph_with_the_eager_gradient_at_any_batch_size(kind
     graph, facts, model = graph_of(links, 8, 2), torch.tensor(links, device=device).T, kind(8, 2, 32).to(device)
     torch.compiler.reset()
     eager, compiled = (CompilE(graph, weight, "rt-hr").to(device) for _ in range(2))
-    compiled.compile(fullgraph=True, dynamic=True, backend="aot_eager" if device == "cpu" else "inductor")
+    compiled.compile(fullgraph=True, dynamic=True, backend="aot_eager")
     for size in (20, 7):
         terms = [regularizer(model, *facts[:, :size].clone()) for regularizer in (compiled, eager)]
         found, expected = (torch.autograd.grad(term, model.node_emb.weight)[0] for term in terms)

@@ -67,12 +67,12 @@ def evaluate_links(
         kg: The graph. For a model without a table of entities, it may be another than the one that it was trained on.
         split: The split to rank.
         max_links: Of a larger split, a fixed random sample of this many links is ranked.
-        details: Whether to give a :class:`~torch_kgcr.evaluation.LinkMetrics`, which has each relation's metrics too.
+        details: Whether to give a :class:`~torch_kgcr.evaluation.LinkMetrics`, which also has the metrics of
+            each relation, and those without the links that a mirror in train gives away.
         progress: Whether to show a bar.
 
     Returns:
-        A plain dictionary, which any logger takes, of the filtered ``mrr``, ``mr``, ``hits@1``, ``hits@3`` and
-        ``hits@10``. Where training links give some of the ranked ones away, it also has ``mrr_without_mirrors``.
+        The filtered ``mrr``, ``mr``, ``hits@1``, ``hits@3`` and ``hits@10``, in a plain dictionary that loggers take.
 
     Example:
         >>> from torch_kgcr import read_graph, train
@@ -86,14 +86,13 @@ def evaluate_links(
         kg = record.align(kg)
     links = held_out_links(model, kg, split, max_links)
     ranks = link_ranks(model, TripleIndex(kg.full), links, progress, observed=kg.train)
+    if not details:
+        return link_metrics(ranks)
     mirrored = _sampled(kg.mirrored(split, train_only=True), max_links).cpu()
     metrics = LinkMetrics(link_metrics(ranks))
     metrics.mirrored, metrics.without_mirrors = int(mirrored.sum()), None
     if 0 < metrics.mirrored < len(mirrored):
         metrics.without_mirrors = link_metrics(ranks[~mirrored.repeat(2)])
-    if not details:
-        rest = metrics.without_mirrors
-        return dict(metrics) | ({} if rest is None else {"mrr_without_mirrors": rest["mrr"]})
     relations, slot, count = links[1].cpu().unique(return_inverse=True, return_counts=True)
     sums = ranks.new_zeros(len(count), len(METRICS)).index_add_(0, slot.repeat(2), metric_values(ranks))
     metrics.relations = [

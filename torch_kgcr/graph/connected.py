@@ -48,17 +48,17 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
     count = starts.diff()[via]
     num_paths, num_pairs = int(count.sum()), len(head_index) * size
     own = torch.arange(len(head_index), device=head.device) * size + head_index
-    paths = (position[path] * size + heads[link] for path, link in expand_in_pieces(starts[via], count, num_paths))
+    base, pieces = position * size, expand_in_pieces(starts[via], count, num_paths)
+    paths = (base.index_select(0, path).add_(heads.index_select(0, link)) for path, link in pieces)
     if num_pairs <= min(_PAIRS_PER_PATH * num_paths, fitting(4, head.device)):
         reached = torch.zeros(num_pairs, dtype=torch.bool, device=head.device)
         for keys in paths:
             reached.index_fill_(0, keys, True)
-        pairs = reached.index_fill_(0, own, False).nonzero()[:, 0]
-    else:
-        # Through hubs, paths far outnumber their pairs, so each piece is reduced by itself.
-        parts = [keys if len(keys) == num_paths else keys.unique() for keys in paths]
-        pairs = torch.cat([own[:0], *parts]).sort().values
-        pairs = pairs[run_starts(pairs) & (pairs != own[pairs // size])]
+        return reached.index_fill_(0, own, False).view(len(head_index), size).nonzero().T.contiguous()
+    # Through hubs, paths far outnumber their pairs, so each piece is reduced by itself.
+    parts = [keys if len(keys) == num_paths else keys.unique() for keys in paths]
+    pairs = torch.cat([own[:0], *parts]).sort().values
+    pairs = pairs[run_starts(pairs) & (pairs != own[pairs // size])]
     return torch.stack([pairs // size, pairs % size])
 
 

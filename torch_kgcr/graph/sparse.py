@@ -124,7 +124,7 @@ def expand_in_pieces(start: Tensor, count: Tensor, total: int | None = None) -> 
     """:func:`expand` in pieces that fit the memory budget, save for a range that is longer by itself."""
     for part, size in sized_pieces(count, block_rows(2, start.device), total):
         owner, value = expand(start[part], count[part], size)
-        yield owner.add_(part.start), value
+        yield owner.add_(part.start) if part.start else owner, value
 
 
 def pieces(count: Tensor, size: int) -> list[slice]:

@@ -52,6 +52,13 @@ def distinct(ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return values, position, tally(position, len(values))
 
 
+def merge_repeats(ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """:func:`distinct`, for a caller who only saves work by it. Where it would save none, the ids stay as they are."""
+    if sizes_are_free(ids):
+        return distinct(ids)
+    return ids, torch.arange(len(ids), device=ids.device), torch.ones_like(ids)
+
+
 def upload(values: Any, device: torch.device) -> Tensor:
     """Numbers or a tensor on a device, without waiting for the work that is queued there."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, device="cpu")

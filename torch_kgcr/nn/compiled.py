@@ -8,7 +8,6 @@ import os
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from tempfile import TemporaryFile
@@ -36,9 +35,21 @@ def can_launch(tensor: Tensor) -> bool:
 
 @cache
 def _has_triton(device: torch.device) -> bool:
-    """torch's builds for Linux bring Triton, which needs a C compiler and a recent card."""
+    """torch's builds for Linux bring Triton, which needs a C compiler, a folder for its cache and a recent card."""
     has_compiler = any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
-    return find_spec("triton") is not None and has_compiler and torch.cuda.get_device_capability(device) >= (7, 5)
+    if not (find_spec("triton") and has_compiler and torch.cuda.get_device_capability(device) >= (7, 5)):
+        return False
+    home = os.environ.get("TRITON_HOME", os.path.expanduser("~"))
+    return _is_writable(os.environ.get("TRITON_CACHE_DIR") or os.path.join(home, ".triton", "cache"))
+
+
+def _is_writable(folder: str) -> bool:
+    try:
+        os.makedirs(folder, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
@@ -57,9 +68,7 @@ def loop(function: Callable[..., R]) -> Callable[..., R]:
 
     usual, compiled = numba.config.CACHE_DIR, numba.njit(nogil=True, error_model="numpy")(function)
     folder = usual or os.path.join(user_cache_dir("torch-kgcr"), "numba")
-    with suppress(OSError):
-        os.makedirs(folder, exist_ok=True)
-        TemporaryFile(dir=folder).close()
+    if _is_writable(folder):
         numba.config.CACHE_DIR = folder
         try:
             compiled.enable_caching()

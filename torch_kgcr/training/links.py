@@ -12,7 +12,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation.links import held_out_links, link_metrics, link_ranks, links_to_rank
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import pair_keys, triple_keys, turned_forward
-from torch_kgcr.graph.syncs import distinct, tally
+from torch_kgcr.graph.syncs import distinct, merge_repeats, tally
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import CP, DURA, N3, CompilE, ComplEx, DistMult, KGEModel, RotatE, Scorer, TransE, as_scorer
 from torch_kgcr.nn.modes import without_autocast
@@ -98,7 +98,7 @@ class LinkTask(Task):
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         scorer, (head, rel, tail) = self.scorer, self.facts.facts(batch)
         assert scorer is not None
-        keys, row, _ = distinct(self.index.key(head, rel))
+        keys, row, _ = merge_repeats(self.index.key(head, rel))
         weight = self.tail_weight[tail]
         weight = weight / weight.sum()
         candidates, column, log_weight = self._candidates(head, tail)
@@ -142,7 +142,7 @@ class LinkTask(Task):
         loss, facts = self.recipe.loss, (head, rel, tail)
         terms = [DURA(loss.dura)(scorer, *facts)] if loss.dura else []
         if loss.n3 and self.sparse:  # Our factors are lookups, so each distinct one is needed once.
-            ids, _, counts = zip(*map(distinct, facts), strict=True)
+            ids, _, counts = zip(*map(merge_repeats, facts), strict=True)
             cubes = sum((cubed_norms(f) * count).sum() for f, count in zip(scorer.factors(*ids), counts, strict=True))
             terms.append(loss.n3 / len(head) * cubes)
         elif loss.n3:

@@ -13,7 +13,7 @@ from torch.optim.adagrad import adagrad
 
 from torch_kgcr.distributed import add_up, any_process, world_size
 from torch_kgcr.errors import InputError, unknown
-from torch_kgcr.graph.syncs import distinct, sizes_are_free
+from torch_kgcr.graph.syncs import merge_repeats, sizes_are_free
 from torch_kgcr.nn.recipe import Schedule
 
 OptimizerFactory = Callable[..., Optimizer]
@@ -102,11 +102,11 @@ class RowAdagrad(Optimizer):
             return
         if not dense:
             ids = torch.cat([none, *(ids for ids, _ in parts)])
-            rows = any_process(ids, len(parameter)) if world_size() > 1 else distinct(ids)[0]
+            rows = any_process(ids, len(parameter)) if world_size() > 1 else merge_repeats(ids)[0]
         if dense or 2 * len(rows) > len(parameter):  # The whole table in place then beats gathering and scattering.
             self._update(parameter, _added(torch.zeros_like(parameter) if grad is None else grad, parts), squares)
             return
-        grad = parameter.new_zeros(len(rows), parameter.shape[1])
+        rows, grad = rows.sort().values, parameter.new_zeros(len(rows), parameter.shape[1])
         grad = _added(grad, [(torch.searchsorted(rows, ids.contiguous()), values) for ids, values in parts])
         if not sizes_are_free(rows):  # The repeats of a row must write what its first place does.
             grad = grad.index_select(0, torch.searchsorted(rows, rows))

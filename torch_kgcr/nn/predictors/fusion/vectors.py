@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import places
-from torch_kgcr.graph.syncs import distinct, tally, totals
+from torch_kgcr.graph.syncs import merge_repeats, tally, totals
 from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.predictors.protocol import Scorer
 from torch_kgcr.nn.predictors.rules.grounding import branches
@@ -82,7 +82,7 @@ class Vectors:
         relations, sizes = rel.cpu().unique_consecutive(return_counts=True)
         for relation, rows in zip(relations.tolist(), order.split(sizes.tolist()), strict=True):
             if len(heads := self.main_heads[relation]):
-                tails, slot, _ = distinct(tail[rows].flatten())
+                tails, slot, _ = merge_repeats(tail[rows].flatten())
                 scores = self.table.index_select(0, tails) @ self._backwards(heads, torch.full_like(heads, relation)).T
                 total[rows] = scores.logsumexp(1)[slot].view(len(rows), -1)
         return total

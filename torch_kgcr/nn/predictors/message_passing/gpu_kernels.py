@@ -1,4 +1,4 @@
-"""The Triton kernels of :mod:`aggregation`, whose arguments they have as pointers. A program takes one target.
+"""The Triton kernels of :mod:`aggregation` and :mod:`propagation`, whose arguments they have as pointers.
 
 Their loops use ``while``, because Triton's interpreter cannot take a loaded value as the end of a ``range``.
 """
@@ -11,7 +11,7 @@ _TILE = 1024  # The numbers that one warp holds at a time.
 
 
 def constants(width: int, moments: bool) -> dict[str, int]:
-    """The compile-time arguments of both kernels."""
+    """The compile-time arguments of :func:`aggregate` and its backward pass, in which a program takes one target."""
     lanes = triton.next_power_of_2(width)
     return {
         "WIDTH": width,
@@ -162,3 +162,31 @@ def aggregate_backward(
         tl.atomic_add(to_x + u, to_message * scale, exists, sem="relaxed")
         tl.atomic_add(to_weight + r, to_message * state, exists, sem="relaxed")
         at += EDGES
+
+
+def row_tile(width: int) -> dict[str, int]:
+    """The compile-time arguments of :func:`normalize`."""
+    lanes = triton.next_power_of_2(width)
+    return {"WIDTH": width, "LANES": lanes, "ROWS": max(1, 2 * _TILE // lanes)}
+
+
+@triton.jit(do_not_specialize=["count"])
+def normalize(
+    out: tl.tensor,
+    x: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    epsilon: float,
+    count: int,
+    WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """Makes ``out`` into ``x + ReLU(LayerNorm(out))``. torch's kernel is slow on narrow rows."""
+    i, k = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, LANES)[None, :]
+    exists = (i < count) & (k < WIDTH)
+    values = tl.load(out + i * WIDTH + k, exists, 0.0)
+    centred = tl.where(exists, values - tl.sum(values, 1)[:, None] / WIDTH, 0.0)
+    normal = centred / tl.sqrt(tl.sum(centred * centred, 1)[:, None] / WIDTH + epsilon)
+    update = normal * tl.load(scale + k, k < WIDTH, 0.0) + tl.load(shift + k, k < WIDTH, 0.0)
+    tl.store(out + i * WIDTH + k, tl.load(x + i * WIDTH + k, exists, 0.0) + tl.where(update < 0, 0.0, update), exists)

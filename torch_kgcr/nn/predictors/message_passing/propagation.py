@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module
 
 from torch_kgcr.memory import block_rows, chunks
-from torch_kgcr.nn.compiled import large_empty
+from torch_kgcr.nn.compiled import can_launch, large_empty, launch
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges, Rows, aggregate
 
 
@@ -34,7 +34,14 @@ class Layer(Module):
         if self.pna:  # Scaling the products costs a quarter of scaling the features.
             out.addcmul_(messages @ others[1].T, scale[:, None])
             out.addcdiv_(messages @ others[2].T, scale[:, None].clamp(min=0.01))
-        return self.layer_norm(out).relu_() + x
+        if torch.is_grad_enabled() or not can_launch(out):
+            return self.layer_norm(out).relu_() + x
+        from torch_kgcr.nn.predictors.message_passing import gpu_kernels
+
+        norm, tile = self.layer_norm, gpu_kernels.row_tile(out.shape[1])
+        programs = -(-len(out) // tile["ROWS"])
+        launch(gpu_kernels.normalize, programs, out, x, norm.weight, norm.bias, norm.eps, len(out), **tile)
+        return out
 
 
 def propagate(
@@ -71,7 +78,7 @@ def propagate(
     reached = source != 0
     needed = [torch.ones_like(reached) if wanted is None else torch.zeros_like(reached).scatter_(1, wanted, True)]
     for _ in layers[1:]:
-        needed.append(edges.spread(needed[-1]))
+        needed.append(needed[-1] if wanted is None else edges.spread(needed[-1]))
 
     # The backgrounds are further rows, which have no source.
     row, node = reached.nonzero().T
