@@ -1,4 +1,4 @@
-"""torch's scatter against torch-scatter's, on the kinds of reduction that our hot paths make. It needs torch-scatter."""
+"""torch's scatter against torch-scatter's, on the reductions that our hot paths make. It needs torch-scatter."""
 
 import torch
 import torch_scatter
