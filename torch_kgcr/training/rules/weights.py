@@ -12,8 +12,10 @@ from torch.optim import Adagrad
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
 from torch_kgcr.graph.sparse import expand_each
 from torch_kgcr.graph.syncs import tally
+from torch_kgcr.memory import fitting
 from torch_kgcr.nn import Rules
 from torch_kgcr.nn.predictors.rules.grounding import Walks, reach
+from torch_kgcr.nn.predictors.rules.rules import ROW_BYTES
 from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.training.loop import Task, Trainer
 
@@ -44,10 +46,28 @@ class _WeightTask(Task):
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
         most, size = min(_ROWS, int(_CELLS / self.index.num_nodes)), max(4, min(64, 2**22 // self.index.num_nodes))
-        return torch.randperm(len(self.index.keys), device="cpu")[:most].to(self.index.device).split(size)
+        self.rows = self.index.keys[torch.randperm(len(self.index.keys), device="cpu")[:most].to(self.index.device)]
+        self.grounded = range(0)
+        return torch.arange(len(self.rows), device="cpu").split(size)
+
+    def _paths(self, first: int, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """:func:`reach` for some rows of the epoch. A GPU grounds those of many steps at once."""
+        nodes = self.index.num_nodes
+        if first + size > self.grounded.stop:
+            ahead = max(size, fitting(ROW_BYTES, self.index.device, on_cpu=size))
+            head, rel = self.index.split_key(self.rows[first : first + ahead])
+            self.found = reach(self.index, self.table.bodies, Walks.of(head, *self.table.span(rel)))
+            self.starts = torch.searchsorted(
+                self.found[0], nodes * torch.arange(len(head) + 1, device=head.device)
+            ).cpu()
+            self.grounded = range(first, first + len(head))
+        row = first - self.grounded.start
+        cell, rule, paths = (column[int(self.starts[row]) : int(self.starts[row + size])] for column in self.found)
+        return cell - row * nodes if row else cell, rule, paths
 
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
-        index, (head, rel) = self.index, self.index.split_key(self.index.keys[batch])
+        index, first = self.index, int(batch[0])
+        head, rel = index.split_key(self.rows[first : first + len(batch)])
         start, count = index.span(head, rel)
         (row, own), (owner, link) = expand_each((start, count), self.links.span(rel))
         tail = index.tails[own]
@@ -55,7 +75,7 @@ class _WeightTask(Task):
         frequency = frequency.view(len(head), -1).float()
         frequency[row, tail] -= 1
         slope, never = self.module.get_parameter("counts")[rel].split(1, dim=1)
-        cell, rule, paths = reach(index, self.table.bodies, Walks.of(head, *self.table.span(rel)))
+        cell, rule, paths = self._paths(first, len(batch))
         votes = (self.module.get_parameter("weight") * self.long).index_select(0, rule) * paths.log1p()
         scores = (
             (slope * frequency.log1p() - never * (frequency == 0)).view(-1).index_add(0, cell, votes).view_as(frequency)

@@ -53,7 +53,7 @@ def reach(index: TripleIndex, bodies: Tensor, walks: Walks, limit: int = MAX_PAT
         limit: The allowance.
 
     Returns:
-        For each distinct find: ``row * num_nodes + tail``, the body, and the number of paths.
+        For each distinct find, row by row: ``row * num_nodes + tail``, the body, and the number of paths.
     """
     if can_compile(bodies):
         from torch_kgcr.nn.predictors.rules import kernel  # numba takes a second to load.

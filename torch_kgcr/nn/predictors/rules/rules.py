@@ -22,7 +22,7 @@ from torch_kgcr.nn.registry import register
 
 BEST_RULES = 5
 _FREQUENCY = 0.01  # The factor on the confidence of "the tail is often a tail of this relation".
-_ROW_BYTES = 2**22  # An ample estimate for the evidence of one row.
+ROW_BYTES = 2**22  # An ample estimate for the evidence of one row.
 
 
 class Evidence(NamedTuple):
@@ -136,7 +136,7 @@ class BoundRules(BoundScorer):
 
     @property
     def rows_at_once(self) -> int:
-        return fitting(_ROW_BYTES + 16 * self.num_nodes, self.observed.device, on_cpu=128)
+        return fitting(ROW_BYTES + 16 * self.num_nodes, self.observed.device, on_cpu=128)
 
     def paths(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What :func:`reach` finds for the path rules of some rows."""
