@@ -26,6 +26,11 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    """The README's test is much the longest, so it starts first, while other workers take the rest."""
+    items.sort(key=lambda item: "test_the_readme_works" not in item.name)
+
+
 @pytest.fixture(scope="session", params=["cpu", *["cuda"] * torch.cuda.is_available()])
 def device(request):
     return request.param

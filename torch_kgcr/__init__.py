@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch_kgcr.training import train
     from torch_kgcr.workflows import ask, export, predict, score
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AnyEntity",

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BASELINES = ("frequency", "paths", "distrust")
 MEAN = "mean"
+ON_FUSION = " (fusion)"  # It ends the name of a published solver that has a fusion as its predictor.
 TOTALS = {"mrr": "all", "matched_mrr": "balanced"}
 
 

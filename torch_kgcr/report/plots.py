@@ -7,12 +7,12 @@ from itertools import cycle
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from torch_kgcr.evaluation import QueryResults
-from torch_kgcr.evaluation.comparison import BASELINES
+from torch_kgcr.evaluation.comparison import BASELINES, ON_FUSION
 from torch_kgcr.report.style import COLORS, GREY, label, new_figure
 from torch_kgcr.symbolic import Audit
 from torch_kgcr.symbolic.residual import NOT_STRATA
@@ -60,10 +60,14 @@ def plot_hardness(audit: Audit) -> Figure:
 
 
 def _colors(names: Iterable[str]) -> dict[str, str]:
-    """Each solver's colour. The baselines that learn nothing are grey."""
+    """Each solver's colour. The baselines that learn nothing are grey, and a solver is paler on a fusion."""
     greys = dict(zip(BASELINES, ("#d5d8dd", "#adb2ba", "#6f7580"), strict=True))
     others = cycle([*COLORS[:6], *(to_hex(colormaps["tab20b"](i)) for i in range(0, 20, 2))])
-    return {name: greys.get(name) or next(others) for name in names}
+    colors: dict[str, str] = {}
+    for name in names:
+        bare = colors.get(name.removesuffix(ON_FUSION))
+        colors[name] = to_hex((1 + np.array(to_rgb(bare))) / 2) if bare else greys.get(name) or next(others)
+    return colors
 
 
 def plot_solvers(measures: pd.DataFrame) -> Figure:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation.comparison import BASELINES
+from torch_kgcr.evaluation.comparison import BASELINES, ON_FUSION
 from torch_kgcr.graph import KnowledgeGraph, QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.nn import (
@@ -47,7 +47,7 @@ def on_predictors(solver: str, model: Predictor) -> dict[str, Predictor]:
     predictor inside the fusion under its own name, as in its paper, and on the fusion too.
     """
     if isinstance(model, Fusion) and solver in _PUBLISHED:
-        return {solver: model.model, f"{solver} (fusion)": model}
+        return {solver: model.model, solver + ON_FUSION: model}
     return {solver: model}
 
 
