@@ -325,10 +325,24 @@ def test_training_on_the_cpu_leaves_the_generators_of_gpus_alone(umls):
     reseed.assert_not_called()
 
 
-def test_tf32_is_off_in_evaluation_for_cudnn_too_and_comes_back():
+def test_tf32_is_off_in_evaluation_for_cudnn_too_and_comes_back(monkeypatch):
+    def uses_tf32():
+        cudnn = torch.backends.cudnn
+        return cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     with evaluating(None):
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
+        assert not uses_tf32()
+    assert uses_tf32()
+
+
+def test_compile_trains_after_a_validation_in_inference_mode_has_moved_it(umls, other):
+    model, facts = ComplEx(135, 46, 4).to(other), triples_of(umls.train)[:, :50].to(other)
+    regularizer = CompilE(umls.train)
+    with torch.inference_mode():
+        regularizer(model, *facts)
+    regularizer(model, *facts).backward()
+    assert regularizer.facts_seen == 100
 
 
 def test_the_default_budget_of_a_gpu_is_a_quarter_of_its_free_memory(monkeypatch):
@@ -338,6 +352,8 @@ def test_the_default_budget_of_a_gpu_is_a_quarter_of_its_free_memory(monkeypatch
     assert [memory.fitting(2**20, device, on_cpu=64) for device in (card, CPU)] == [4096, 64]  # 5 GB, rounded down.
     with kgcr.memory_budget("8MB"):
         assert memory.fitting(2**20, card) == 8
+    with memory.same_budget_in(lambda own: [own, 2**29]):  # Another process has a fuller card.
+        assert memory.fitting(2**20, card) == 512
 
 
 @needs_gpu
@@ -351,9 +367,9 @@ def test_tf32_changes_neither_ranks_nor_compile(umls, model_file):
 
 
 @needs_gpu
-@pytest.mark.parametrize("negatives", [0, 50])
-def test_replayed_steps_draw_and_learn_as_plain_ones_do(negatives, umls, monkeypatch):
-    kg, settings = umls.to("cuda"), {"hidden_channels": 16, "epochs": 3, "negatives": negatives, "alternatives": ()}
+@pytest.mark.parametrize("change", [{}, {"negatives": 50}, {"neighbors": 16}, {"modes": "connected"}])
+def test_replayed_steps_draw_and_learn_as_plain_ones_do(change, umls, monkeypatch):
+    kg, settings = umls.to("cuda"), {"hidden_channels": 16, "epochs": 3, "alternatives": ()} | change
     with patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=torch.cuda.CUDAGraph.replay) as replay:
         replayed = kgcr.train(kg, architecture="complex", **settings).record.history
     monkeypatch.setattr(LinkTask, "replayable", lambda task: None)

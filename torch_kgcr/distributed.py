@@ -1,7 +1,7 @@
 """Sharing work among the processes of ``torch.distributed``. Outside :func:`shared`, each process works alone."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from torch_kgcr.memory import same_budget_in
 from torch_kgcr.progress import track
 
 T = TypeVar("T")
@@ -43,7 +44,8 @@ def shared() -> Iterator[None]:
     """
     token = _SHARED.set(dist.is_available() and dist.is_initialized())
     try:
-        yield
+        with same_budget_in(gather) if world_size() > 1 else nullcontext():
+            yield
     finally:
         _SHARED.reset(token)
 

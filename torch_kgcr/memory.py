@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ _CPU_BUDGET = 2**30
 _CPU_BLOCK = 8 * 2**20  # Stays in cache, and the allocator reuses it in place of faulting in new pages.
 _GPU_SHARE = 0.25  # The rest is for the graph, the model, the results and the allocator's slack.
 _budget: int | None = None
+_shared_gpu_budget: int | None = None
 
 
 def set_memory_budget(size: int | str) -> None:
@@ -53,11 +54,27 @@ def memory_budget(size: int | str) -> Iterator[None]:
         _budget = before
 
 
-@cache
+@contextmanager
+def same_budget_in(gather: Callable[[int], list[int]]) -> Iterator[None]:
+    """Gives the GPUs of all processes the least of their default budgets, so that all cut shared work alike."""
+    import torch
+
+    global _shared_gpu_budget
+    own = _gpu_budget(torch.device("cuda", torch.cuda.current_device())) if torch.cuda.is_initialized() else _CPU_BUDGET
+    before, _shared_gpu_budget = _shared_gpu_budget, min(gather(own))
+    try:
+        yield
+    finally:
+        _shared_gpu_budget = before
+
+
 def _default_budget(device: torch.device) -> int:
+    return (_shared_gpu_budget or _gpu_budget(device)) if device.type == "cuda" else _CPU_BUDGET
+
+
+@cache
+def _gpu_budget(device: torch.device) -> int:
     """It is measured once and rounded, so that a run cuts its work into the same pieces each time."""
-    if device.type != "cuda":
-        return _CPU_BUDGET
     import torch
 
     reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -73,6 +73,31 @@ def test_minmax_ranges_over_the_rows_of_the_beam():
     assert CQD(TableModel(table), beam=2, normalization="minmax")([a.follow(0)]).tolist() == [[0.5, 0.25, 0.5]]
 
 
+@pytest.mark.parametrize("mask", [-torch.inf, -1e9, -1e4])
+@pytest.mark.parametrize("gradient", [False, True])
+def test_a_masked_tail_does_not_stretch_the_range_of_min_max(mask, gradient, device):
+    table = torch.zeros(4, 4, 4)
+    table[0, 0] = torch.tensor([mask, 0.0, 4.0, 2.0])
+    solver = CQD(TableModel(table).to(device))
+    with torch.set_grad_enabled(gradient):
+        assert solver([a]).tolist() == [[0, 0, 1, 0.5]]
+    assert [links[0].score for links in solver.explain(a, [0, 3])] == [0, 0.5]
+
+
+@pytest.mark.parametrize("kind", [CQD, CQDHybrid, CalibratedCQD])
+def test_scores_may_be_a_transposed_tensor_and_the_default_type_float64(kind):
+    model, observed, _, queries = setting(0)
+    expected, plain = kind(model, observed)(queries), model.score_tails
+    model.score_tails = lambda *rows: plain(*rows).T.contiguous().T
+    torch.testing.assert_close(kind(model, observed)(queries), expected)
+    if kind is not CalibratedCQD:
+        torch.set_default_dtype(torch.float64)
+        try:
+            torch.testing.assert_close(kind(model, observed)(queries).float(), expected)
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+
 def test_by_default_a_positive_branch_takes_min_max_and_a_negated_one_a_softmax():
     table = torch.zeros(3, 4, 3)
     table[0, 0], table[1, 3] = torch.tensor([0.0, 4.0, 2.0]), torch.tensor([1.0, 2.0, 5.0]).log()

@@ -3,13 +3,12 @@
 The tensor versions also serve other devices and types, and a GPU without Triton.
 """
 
+import logging
 import math
 import os
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import find_spec
 from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
@@ -35,12 +34,15 @@ def can_launch(tensor: Tensor) -> bool:
 
 @cache
 def _has_triton(device: torch.device) -> bool:
-    """torch's builds for Linux bring Triton, which needs a C compiler, a folder for its cache and a recent card."""
-    has_compiler = any(shutil.which(name) for name in (os.environ.get("CC", "gcc"), "clang"))
-    if not (find_spec("triton") and has_compiler and torch.cuda.get_device_capability(device) >= (7, 5)):
+    """torch's builds for Linux bring Triton. It needs a recent card, a C compiler, Python's headers and a cache."""
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()  # This builds its module for the driver, as a launch would.
+    except Exception as error:  # Each missing piece has an error of its own.
+        logging.getLogger("torch_kgcr").warning("Triton does not work here, so some steps will be slower: %s", error)
         return False
-    home = os.environ.get("TRITON_HOME", os.path.expanduser("~"))
-    return _is_writable(os.environ.get("TRITON_CACHE_DIR") or os.path.join(home, ".triton", "cache"))
+    return torch.cuda.get_device_capability(device) >= (7, 5)
 
 
 def _is_writable(folder: str) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
+from typing import Any
 
 import torch
 from torch.nn import Module
@@ -24,20 +25,23 @@ def full_precision(device: torch.device) -> Iterator[None]:
     """Runs float32 matmuls, convolutions and RNNs in float32, even where autocast or TF32 is on."""
     with without_autocast(device), ExitStack() as restore:
         # From torch 2.9 on each backend has its own switch, and the older ones cannot be read once those are in use.
-        cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
-        of_cudnn = [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]
-        for backend in (torch.backends.cuda.matmul, getattr(mkldnn, "matmul", None), *of_cudnn):
+        for backend in (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)):
             if hasattr(backend, "fp32_precision"):
                 restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)  # type: ignore[union-attr]
         with suppress(RuntimeError):
             restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        with suppress(RuntimeError):
-            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
         torch.set_float32_matmul_precision("highest")
-        cudnn.allow_tf32 = False
-        for backend in of_cudnn:
-            if hasattr(backend, "fp32_precision"):
-                backend.fp32_precision = "ieee"
+
+        cudnn: Any = torch.backends.cudnn
+        switches: list[tuple[Any, str, object]]
+        if hasattr(cudnn, "conv"):
+            switches = [(cudnn.conv, "fp32_precision", "ieee"), (cudnn.rnn, "fp32_precision", "ieee")]
+        else:
+            switches = [(cudnn, "allow_tf32", False)]
+        for backend, name, off in switches if torch.cuda.is_initialized() else ():
+            if (before := getattr(backend, name)) != off:
+                restore.callback(setattr, backend, name, before)
+                setattr(backend, name, off)
         yield
 
 

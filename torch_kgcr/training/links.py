@@ -30,6 +30,7 @@ _IDENTITY = (
     "dura compile modes neighbors skip_from max_facts warmup relation_weight frequency_weight alternatives"
 )
 _PLAIN_EMBEDDINGS = (ComplEx, CP, DistMult, RotatE, TransE)
+_RECORDED_NEIGHBORS = 16  # torch hands larger linear systems to MAGMA, which a CUDA graph may fail to record.
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
@@ -80,7 +81,8 @@ class LinkTask(Task):
 
     def replayable(self) -> Hashable | None:
         # A user's model may have hooks or state of its own in Python, which a replay would skip.
-        return self.composes if type(self.module) in _PLAIN_EMBEDDINGS and not self.given else None
+        is_plain = type(self.module) in _PLAIN_EMBEDDINGS and not self.given
+        return self.composes if is_plain and self.recipe.composition.neighbors <= _RECORDED_NEIGHBORS else None
 
     @contextmanager
     def step(self, batch: Tensor) -> Iterator[None]:

@@ -47,7 +47,7 @@ def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory
 
 def replayable_options(device: torch.device) -> dict[str, Any]:
     """The options under which a :class:`Trainer` can replay the steps of torch's Adam or AdamW on a device."""
-    return {"capturable": True, "fused": True} if device.type == "cuda" else {}
+    return {"capturable": True, "fused": True} if device.type == "cuda" and world_size() == 1 else {}
 
 
 class RowAdagrad(Optimizer):

@@ -1,5 +1,6 @@
 """Training steps as CUDA graphs."""
 
+import warnings
 from collections.abc import Callable, Hashable
 
 import torch
@@ -29,7 +30,9 @@ class Replay:
         with torch.cuda.device(self.stream.device):
             if key not in self.warmed_up:  # The first run makes the optimiser's state and the libraries' handles.
                 self.warmed_up.add(key)
-                return self._on_own_stream(lambda: step(batch))
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".*capturable=True")
+                    return self._on_own_stream(lambda: step(batch))
             if key not in self.graphs:
                 self._record(key, step, batch.clone())
             graph, own_batch, loss = self.graphs[key]

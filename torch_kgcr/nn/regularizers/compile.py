@@ -137,9 +137,9 @@ class CompilE(Module):
             return 0 * as_real(scorer.factors(*facts)[0]).sum()
         if scorer.num_relations != self._indexed_relations:  # The links alone did not tell where the inverses start.
             self._build(scorer.num_relations)
-            self.samplers.to(self.facts_seen.device)
+            self._move_to(facts.device)
         if self.facts_seen.device != facts.device:
-            self.to(facts.device)
+            self._move_to(facts.device)
         if not self._has_looked or torch.compiler.is_compiling():
             self._look_at_start(scorer, facts)
         self.facts_seen += len(head_index)
@@ -155,6 +155,10 @@ class CompilE(Module):
         confidence = torch.where(self.started_tiny, 1.0, _confidence(scorer, facts))
         acting = _DEFAULT_WEIGHT + (self.weight - _DEFAULT_WEIGHT) * confidence
         return self.weight * risk.detach() + acting * (risk - risk.detach())
+
+    def _move_to(self, device: torch.device) -> None:
+        with torch.inference_mode(False):  # The first call may be a validation, and training must still count facts.
+            self.to(device)
 
     def _build(self, num_relations: int) -> None:
         index = TripleIndex(self.links, num_relations=num_relations)

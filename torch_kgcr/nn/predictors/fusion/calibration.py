@@ -62,7 +62,7 @@ class GraphStatistics(RelationIndex):
 
     def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""
-        index, size = self.index, len(head_index)
+        index, size, scores = self.index, len(head_index), scores.contiguous()
         runs = rel_type.cpu().unique_consecutive(return_counts=True)[1].tolist()
         relations = rel_type[upload([0, *accumulate(runs)][:-1], index.device).long()]
         start, count = index.span(head_index, rel_type)

@@ -143,6 +143,8 @@ class BeamSearch(Solver):
         A training query's answers are all observed, so a search that remembers links would have nothing to learn.
         """
         assert queries.hard is not None
+        if not self.is_bound:
+            return super().loss(queries)
         index, hidden = self.observed, torch.zeros_like(self.observed.held_out)
         for batch in queries.batches:
             row, answer = pairs_of(queries.hard, batch.position)

@@ -60,7 +60,8 @@ def compose(out: Tensor, rows: Tensor, block: Block, scaling: Scaling, t_norm: s
     else:
         for pairs in chunks(len(block.row), len(block.row) if wants_gradient else block_rows(4 * width, out.device)):
             query, links = block.query[pairs], rows.index_select(0, block.row[pairs])
-            links = ceiling * ((links - low.index_select(0, query)[:, None]) / span.index_select(0, query)[:, None])
+            above = (links - low.index_select(0, query)[:, None]).clamp(min=0)
+            links = ceiling * (above / span.index_select(0, query)[:, None])
             out = _raised(out, query, T_NORMS[t_norm](block.value[pairs, None], links), wants_gradient)
     return out
 

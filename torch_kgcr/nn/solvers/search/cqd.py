@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive, unknown
 from torch_kgcr.graph import QuerySet
+from torch_kgcr.graph.syncs import prune
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.binding import sharing_parameters
 from torch_kgcr.nn.predictors.protocol import Predictor
@@ -20,6 +21,7 @@ from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, Hop
 
 NORMALIZATIONS = ("auto", "softmax", "sigmoid", "minmax")
 _LEAST_SPAN = 1e-30
+_MASK_GAP = 5e3  # A score this far under its row's best is a model's mask, such as -1e4 or minus infinity.
 
 
 @register("cqd")
@@ -112,12 +114,12 @@ class CQD(BeamSearch):
         Until then its scores are held or, past the memory budget, dropped and made again.
         """
         device = self.observed.device
-        extremes = torch.full((size, 2), -torch.inf, device=device)  # Minus the lowest score, and the highest.
+        extremes = torch.full((size, 2), -torch.inf, dtype=torch.float32, device=device)
         room = fitting(2 * 4 * self.num_nodes * self.block_height, device)
         waiting: deque[tuple[Block, Tensor | None]] = deque()
         for number, block in enumerate(plan):
             scores = self._rows(block.head, block.rel, "minmax")
-            of_pairs = torch.stack([-scores.amin(1), scores.amax(1)], dim=1).index_select(0, block.row)
+            of_pairs = _extremes(scores).index_select(0, block.row)
             extremes = extremes.scatter_reduce(0, block.query[:, None].expand(-1, 2), of_pairs, "amax")
             waiting.append((block, scores if len(waiting) < room or scores.requires_grad else None))
             while waiting and waiting[0][0].shares_until <= number:
@@ -131,12 +133,12 @@ class CQD(BeamSearch):
         extremes: list[Tensor] = []
         for part in chunks(len(head_index), self.block_height):
             rows = self._rows(head_index[part], rel_type[part], normalization)
-            extremes += rows.aminmax()
+            extremes.append(_extremes(rows))
             parts.append(rows[:, tail_index])
         truth = torch.cat(parts)
         if normalization == "minmax":
-            low, high = torch.stack(extremes).aminmax()
-            truth = (truth - low) / (high - low).clamp(min=_LEAST_SPAN)
+            minus_low, high = torch.cat(extremes).amax(0)
+            truth = (truth + minus_low).clamp(min=0) / (high + minus_low).clamp(min=_LEAST_SPAN)
         return self.ceiling * truth
 
     def observed_truth(self, hop: Hop) -> float:
@@ -144,3 +146,13 @@ class CQD(BeamSearch):
 
     def extra_repr(self) -> str:
         return f"beam={self.beam}, t_norm={self.t_norm!r}, normalization={self.normalization!r}"
+
+
+def _extremes(scores: Tensor) -> Tensor:
+    """``[B, 2]``: minus the lowest score of each row that is not masked, and the highest."""
+    low, high = scores.amin(1), scores.amax(1)
+    rows = prune(high - low >= _MASK_GAP)
+    unmasked = scores[rows].where(scores[rows] > high[rows, None] - _MASK_GAP, high[rows, None])
+    extremes = torch.stack([-low, high], dim=1)
+    extremes[rows, 0] = -unmasked.amin(1)
+    return extremes
