@@ -84,7 +84,8 @@ class Simulated(torch.Tensor):
 
     def __new__(cls, content):
         layout = {"strides": content.stride(), "storage_offset": content.storage_offset()}
-        self = torch.Tensor._make_wrapper_subclass(cls, content.shape, dtype=content.dtype, device=DEVICE, **layout)
+        with torch._C._InferenceMode(content.is_inference()):  # A view of an ordinary tensor is ordinary in any mode.
+            self = torch.Tensor._make_wrapper_subclass(cls, content.shape, dtype=content.dtype, device=DEVICE, **layout)
         torch._C._set_conj(self, content.is_conj())
         torch._C._set_neg(self, content.is_neg())
         self.content = content
