@@ -42,6 +42,7 @@ def joins():
         tables, theirs = cpu_timed(lambda texts=texts: [peer.execute(text).fetchnumpy() for text in texts], repeats=5)
         expected = {(i, *map(int, row)) for i, table in enumerate(tables) for row in zip(*table.values(), strict=True)}
         row = {"shape": name, "queries": len(queries), "answers": found.shape[1], "ours, s": ours, "DuckDB, s": theirs}
+        row |= {"of ours, the index": cpu_timed(lambda: kgcr.TripleIndex(kg.full), repeats=5)[1]}
         rows.append(row | {"times": theirs / ours, "equal": expected == {*map(tuple, found.T.tolist())}})
     show("Against DuckDB. Our time includes building the index, and its table is loaded and sorted already.", rows)
 

@@ -79,6 +79,6 @@ WORKLOADS = {
     "auditing 3p queries": (audit, 25),
     "connected for 100 heads": (connected, 5),
     "a fusion's shortlist of 126 rows": (shortlist, 15),
-    "mining one relation's rules": (mining, 58),
+    "mining one relation's rules": (mining, 35),
     "sampling 200 pairs": (sampling, 221),
 }

@@ -1,14 +1,25 @@
 """Query graphs through the commands."""
 
 import json
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
 import torch
 
-from torch_kgcr import InputError, ask, read_graph, read_queries, sample_queries, workflows, write_queries
+from torch_kgcr import (
+    InputError,
+    QueryGraph,
+    Variable,
+    ask,
+    read_graph,
+    read_queries,
+    sample_queries,
+    workflows,
+    write_queries,
+)
 from torch_kgcr.graph import triples_of
-from torch_kgcr.nn import BetaE
+from torch_kgcr.nn import BetaE, ComplEx
 
 PAIRS = "SELECT ?drug ?disease { :virus :causes ?disease . ?drug :treats ?disease }"
 TYPES = "2p,2nm,xy:ax&xy"
@@ -112,3 +123,14 @@ def test_trees_that_are_taken_from_among_tuples_are_plain_trees(umls, model):
     whole = workflows.compare(umls, model, queries, solvers=["cqd", "fit"], scores=given, beam=2)
     assert torch.equal(own.ranks, whole.report.solvers["mine"].ranks[: len(own.ranks)])
     assert whole.summary["solvers"]["cqd"]["settings"]["beam"] == 2 and len(ask(umls, PAIRS + " LIMIT 0", model)) == 0
+
+
+def test_compare_says_when_fit_cannot_take_the_queries():
+    links = [(f"e{i}", relation, f"e{i}") for i in range(6) for relation in ("likes", "knows")]
+    links += [("e0", "knows", f"e{i}") for i in range(1, 6)]
+    kg = read_graph({"train": links[1:], "test": links[:1]})
+    loop = QueryGraph(x := Variable("x"), [(x, "likes", x), ("e0", "knows", x)])
+    with patch.object(workflows.methods.log, "info") as note:
+        result = workflows.compare(kg, ComplEx(kg.num_nodes, kg.num_relations, 4), kg.encode([loop]))
+    assert "fit" not in result.summary["solvers"]
+    assert any("fit is left out" in call.args[0] for call in note.call_args_list)

@@ -86,14 +86,13 @@ class RowAdagrad(Optimizer):
         loss = closure()
         with torch.no_grad():
             for parameter in self.param_groups[0]["params"]:
-                lookups = self._lookups.pop(parameter, [])
-                self._step(
-                    parameter, [(ids, rows.grad.flatten(0, -2)) for ids, rows in lookups if rows.grad is not None]
-                )
+                self._step(parameter)
         return loss
 
-    def _step(self, parameter: Tensor, parts: list[tuple[Tensor, Tensor]]) -> None:
+    def _step(self, parameter: Tensor) -> None:
         """Updates a parameter by its own gradient and those of its lookups, summed over the processes."""
+        parts = [(ids, rows.grad.flatten(0, -2)) for ids, rows in self._lookups[parameter] if rows.grad is not None]
+        del self._lookups[parameter]
         grad, squares, none = parameter.grad, self.state[parameter]["sum"], parameter.new_empty(0, dtype=torch.long)
         dense, used = grad is not None, bool(parts)
         if world_size() > 1:  # A process whose share of the batch is empty has no gradient.
@@ -108,6 +107,7 @@ class RowAdagrad(Optimizer):
             return
         rows, grad = rows.sort().values, parameter.new_zeros(len(rows), parameter.shape[1])
         grad = _added(grad, [(torch.searchsorted(rows, ids.contiguous()), values) for ids, values in parts])
+        parts.clear()  # The update then reuses their memory, in place of faulting in new pages.
         if not sizes_are_free(rows):  # The repeats of a row must write what its first place does.
             grad = grad.index_select(0, torch.searchsorted(rows, rows))
         weights, sums = parameter.index_select(0, rows), squares.index_select(0, rows)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
 from torch_kgcr.graph.sparse import run_starts, span_of
-from torch_kgcr.graph.syncs import positions, tally, upload
+from torch_kgcr.graph.syncs import positions, prune, tally, upload
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.rules.grounding import MAX_PATHS, Walks, branches, reach
 
@@ -92,12 +92,15 @@ def _candidates(index: TripleIndex, pairs: Tensor, relation: int, max_length: in
             left, right, _ = branches(start, count, torch.full_like(count, 16), pair + part.start)
             right = order[right]
             simple = (entities[left, :-1, None] != back[1][right, None, :-1]).flatten(1).all(1)
-            (kept,) = positions(simple)
-            left, right = left[kept], right[kept]
+            kept = prune(simple)
+            left, right, simple = left[kept], right[kept], simple[kept]
             bodies = torch.cat([relations[left], index.invert(back[2][right].flip(1))], dim=1)
-            code, order = codes(F.pad(bodies, (0, max_length - length), value=-1), index).sort(stable=True)
+            code, order = (
+                codes(F.pad(bodies, (0, max_length - length), value=-1), index).where(simple, 0).sort(stable=True)
+            )
             pair = pair[left][order]
-            found.append(code[run_starts(code) | (pair != pair.roll(1))])  # Once for each pair that it joins.
+            is_new = run_starts(code) | (pair != pair.roll(1))  # A body counts once for each pair that it joins.
+            found.append(code[is_new & (code > 0)])
     code, support = torch.cat(found).unique(return_counts=True)
     bodies = code[:, None] // _digits(max_length, index) % (2 * index.num_relations + 1) - 1
     length = (bodies >= 0).sum(1)
