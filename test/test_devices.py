@@ -275,7 +275,6 @@ def test_auto_is_a_gpu_if_there_is_one(cli, monkeypatch):
 def test_a_hot_path_seldom_waits_for_the_device(name, umls):
     prepare, most = WORKLOADS[name]
     work = prepare(umls.to(simulated.DEVICE))
-    work()  # The first call may fill caches.
     with simulated.counting() as counts:
         work()
     assert counts.operations > 50 and counts.syncs.total() <= most, counts.syncs

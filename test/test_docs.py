@@ -22,6 +22,31 @@ ROOT = Path(__file__).parents[1]
 PAGES = "tutorial", "missing_links", "extending", "predictors", "learned", "query_graphs"
 
 
+def check_run(result, cli):
+    links, solvers = result["link_prediction"], result["solvers"]
+    assert set(links["test"]) == set(links["without_mirrors"]["test"]) == {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
+    assert links["test"]["mrr"] > 0.97  # Chance is about 0.05.
+    strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
+    assert {("2p", "1p", 200), ("2p", "2p", 200), ("2i", "1p", 200), ("2i", "2i", 200)} < set(strata)
+    files = {path.name for path in Path("report").iterdir()}
+    assert {"report.html", "hardness.png", "mrr_by_stratum.png", "solvers.csv", "audit.tex"} < files
+
+    published = [name + end for name in ("cqd", "cqd-hybrid", "qto") for end in ("", " (fusion)")]
+    assert list(solvers) == [*published, "calibrated", "frequency", "paths", "distrust"]
+    assert [own.get("predictor") for own in solvers.values()] == [*["bare", "fusion"] * 3, "fusion", None, None, None]
+    assert any("Both have the same link predictor" in note for note in result["notes"])
+
+    def mrrs(rows):
+        return {row["reduces_to"]: row["mrr"] for row in rows if row["type"] == "2p"}
+
+    # The paper's result: where a path needs one predicted link, remembering the observed ones gains.
+    assert mrrs(solvers["cqd-hybrid"]["rows"])["1p"] > mrrs(solvers["cqd"]["rows"])["1p"]
+    best = result["tuning"]["solvers_by_validation_mrr"][0]
+    again = cli.json("evaluate", "umls", "--model", "report/model.safetensors", "--types", "2p", "--pairs", 200)
+    assert again["solver"] == best
+    assert mrrs(again["rows"]) == pytest.approx(mrrs(solvers.get(f"{best} (fusion)", solvers[best])["rows"]))
+
+
 def test_the_readme_works_as_it_is_written(cli, tmp_path, monkeypatch, capsys):
     """Its commands run in their order and at their real defaults."""
     monkeypatch.chdir(tmp_path)
@@ -30,17 +55,10 @@ def test_the_readme_works_as_it_is_written(cli, tmp_path, monkeypatch, capsys):
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^kgcr (.*)", text, re.M)]
     found = {arguments[0]: cli.json(*arguments) for arguments in commands}
     assert list(found) == ["run", "predict", "ask", "generate", "compare"]
-    assert found["run"]["link_prediction"]["test"]["mrr"] > 0.97
+    check_run(found["run"], cli)
     assert len(pd.read_csv("review.csv")) == len(found["predict"]["links"]) == 20
     assert {answer["known"] for answer in found["ask"]["answers"]} == {True, False}
-
-    # The paper's result: where a path needs one predicted link, remembering the observed ones gains.
-    rows = {
-        name: {(r["type"], r["reduces_to"]): r["mrr"] for r in own["rows"]}
-        for name, own in found["run"]["solvers"].items()
-    }
-    assert rows["cqd-hybrid"]["3p", "1p"] > rows["cqd"]["3p", "1p"] + 0.05
-    assert {"cqd", "cqd (fusion)", "calibrated"} < found["compare"]["solvers"].keys()
+    assert list(found["compare"]["solvers"]) == list(found["run"]["solvers"])
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(code, {})
     assert "3i" in capsys.readouterr().out

@@ -28,6 +28,7 @@ def paths_of(kg):
 def regulariser(kg):
     model = kge.ComplEx(kg.num_nodes, kg.num_relations, 16).to(kg.device)
     term, facts = CompilE(kg.train), triples_of(kg.train)[:, :500]
+    term(model, *facts)  # The first call checks the ids.
     return lambda: term(model, *facts).backward()
 
 
@@ -35,6 +36,7 @@ def training_step(kg, **settings):
     recipe = make_recipe("default", kg, hidden_channels=16, warmup=0, **settings)
     task = LinkTask(recipe.build(kg.train), kg, recipe)
     trainer, batch = Trainer(task, recipe.schedule), task.batches(0)[0]
+    trainer._step(batch)  # CompilE's first call checks the ids.
     return lambda: trainer.optimizer.step(partial(trainer._gradients, batch))
 
 
@@ -57,6 +59,7 @@ def shortlist(kg):
     fusion.rules = mine_rules(kg.to("cpu").train, max_length=2).to(kg.device)
     with evaluating(fusion):
         scorer = fusion.bound()
+        assert scorer.evidence  # It is made once for a graph.
     head, rel, _ = triples_of(kg.test)[:, :126]
     return torch.no_grad()(partial(scorer.shortlisted, head, rel))
 

@@ -25,29 +25,6 @@ def test_info(cli):
     assert "8,544" in cli("info", "kinships")
 
 
-def test_run_does_the_main_job(cli, tmp_path):
-    result = cli.json(
-        "run", "--epochs", 2, "--hidden-channels", 16, "--types", "2p,2i", "--pairs", 20, "--out", tmp_path
-    )
-    assert set(result["link_prediction"]["test"]) == METRICS
-    published = [name + end for name in ("cqd", "cqd-hybrid", "qto") for end in ("", " (fusion)")]
-    assert list(result["solvers"]) == [*published, "calibrated", "frequency", "paths", "distrust"]
-    assert [found.get("predictor") for found in result["solvers"].values()] == ["bare", "fusion"] * 3 + ["fusion"] + [
-        None
-    ] * 3
-    assert result["link_prediction"]["test"]["mrr"] > 0.6  # Chance is about 0.05.
-    assert set(result["link_prediction"]["without_mirrors"]["test"]) == METRICS
-    strata = [(row["type"], row["reduces_to"], row["pairs"]) for row in result["audit"]["rows"]]
-    assert strata == [("2p", "1p", 20), ("2p", "2p", 20), ("2i", "1p", 20), ("2i", "2i", 20)]
-    assert {"report.html", "hardness.png", "mrr_by_stratum.png", "solvers.csv", "audit.tex"} < {
-        path.name for path in tmp_path.iterdir()
-    }
-    best = result["tuning"]["solvers_by_validation_mrr"][0]
-    again = cli.json("evaluate", "umls", "--model", tmp_path / "model.safetensors", "--types", "2p,2i", "--pairs", 20)
-    on_fusion = result["solvers"].get(f"{best} (fusion)", result["solvers"][best])
-    assert (again["solver"], again["rows"]) == (best, on_fusion["rows"])
-
-
 def test_generated_queries_are_audited_and_evaluated_as_they_are(cli, model_file, tmp_path):
     folder = tmp_path / "benchmark"
     made = cli.json("generate", "umls", "--out", folder, "--types", "2p,2u1p", "--pairs", 15, "--train-queries", 5)
