@@ -17,7 +17,9 @@ with torch.device(args.device):
 
 def by_torch(values, index, how, size):
     index = index.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-    return values.new_zeros(size, *values.shape[1:]).scatter_reduce(0, index, values, f"a{how}", include_self=False)
+    return values.new_full((size, *values.shape[1:]), 9 if how == "min" else 0).scatter_reduce(
+        0, index, values, f"a{how}"
+    )
 
 
 def by_torch_scatter(values, index, how, size):

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import WITH_TORCH_SCATTER, torch_scatter
 
 from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.compiled import arrays, can_compile, can_launch, in_threads, launch
@@ -62,13 +61,6 @@ def compose(out: Tensor, rows: Tensor, block: Block, scaling: Scaling, t_norm: s
             query, links = block.query[pairs], rows.index_select(0, block.row[pairs])
             above = (links - low.index_select(0, query)[:, None]).clamp(min=0)
             links = ceiling * (above / span.index_select(0, query)[:, None])
-            out = _raised(out, query, T_NORMS[t_norm](block.value[pairs, None], links), wants_gradient)
+            reduce = out.scatter_reduce if wants_gradient else out.scatter_reduce_
+            out = reduce(0, query[:, None].expand_as(links), T_NORMS[t_norm](block.value[pairs, None], links), "amax")
     return out
-
-
-def _raised(out: Tensor, query: Tensor, values: Tensor, wants_gradient: bool) -> Tensor:
-    """``out``, with the rows ``query`` raised to ``values``."""
-    if wants_gradient and WITH_TORCH_SCATTER:  # It remembers the winners, which torch's backward pass looks for again.
-        return out.maximum(torch_scatter.scatter_max(values, query, 0, dim_size=len(out))[0])
-    reduce = out.scatter_reduce if wants_gradient else out.scatter_reduce_
-    return reduce(0, query[:, None].expand_as(values), values, "amax")
