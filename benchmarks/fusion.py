@@ -5,6 +5,7 @@ Each run is a process of its own, so that its memory and its processor time are 
 
 import json
 import logging
+import sys
 import time
 
 from common import OUT, graph, measured, options, power_law, remembered, show
@@ -42,7 +43,10 @@ if args.worker:
     result = workflows.train(kg, OUT / f"fusion-{name}-{variant}-{seed}.safetensors", seed=seed, **VARIANTS[variant])
     alone = kgcr.evaluate_links(result.model.model, kg, max_links=links_to_rank(kg.num_nodes, 2e9))
     found = {split: result.summary[split]["mrr"] for split in ("val", "test")} | {"embedding alone": alone["mrr"]}
-    print(json.dumps(found | saved | {"trust": float(result.model.trust), "minutes": result.summary["seconds"] / 60}))
+    print(
+        *(f"{stage['name']}: {stage['seconds']:.1f} s" for stage in result.summary["stages"]), sep="\n", file=sys.stderr
+    )
+    print(json.dumps(found | saved | {"blend": float(result.model.trust), "minutes": result.summary["seconds"] / 60}))
     raise SystemExit
 
 runs = [(name, variant, seed) for name in args.graphs for variant in args.variants for seed in args.seeds]

@@ -14,7 +14,6 @@ from common import OUT, graph, measured, options, remembered, show, stamped
 import torch_kgcr as kgcr
 from torch_kgcr import workflows
 from torch_kgcr.graph import triples_of
-from torch_kgcr.workflows.predicting import predicted
 
 ROLES = ["head", "relation", "tail"]
 args = options(
@@ -98,7 +97,7 @@ def search():
     found = measured(
         "-m", "torch_kgcr", "predict", folder, "--model", model, "--top", 1000, "--json", "--device", args.device
     )
-    deeper = predicted(kgcr.load_model(model, args.device), graph(args, "fb15k-237"), 1000, effort=3)
+    deeper = kgcr.Session(graph(args, "fb15k-237"), model).find_links(top=1000, effort=3)
     first, second = (
         {tuple(link[role] for role in ROLES) for link in links} for links in (found["links"], deeper.links)
     )

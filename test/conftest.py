@@ -148,5 +148,5 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_fusion():
-    with patch("torch_kgcr.training.fusion.EPOCHS", 2):
+    with patch("torch_kgcr.training.reranking.EPOCHS", 2):
         yield

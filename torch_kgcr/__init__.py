@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch_kgcr.nn import as_scorer
     from torch_kgcr.symbolic import answers, hardness, reasoning_tree, sample_queries
     from torch_kgcr.training import train
-    from torch_kgcr.workflows import ask, export, predict, score
+    from torch_kgcr.workflows import Session, ask, export, predict, score
 
 __version__ = "0.3.0"
 
@@ -26,6 +26,7 @@ __all__ = [
     "Query",
     "QueryGraph",
     "QuerySet",
+    "Session",
     "TripleIndex",
     "Variable",
     "Vocabulary",

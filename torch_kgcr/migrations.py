@@ -1,12 +1,15 @@
 """Files of earlier formats, brought up to today's as they are read."""
 
 import math
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import Tensor
 
 # A checkpoint does not hold its recipe. On a large graph, one of format 1 has these in place of today's defaults.
-FORMAT_1_SETTINGS = {
+_FORMAT_1_SETTINGS = {
     "batch_size": 500,
     "tails_per_row": 4,
     "negatives": 500,
@@ -14,6 +17,25 @@ FORMAT_1_SETTINGS = {
     "relation_facts": None,
     "lr": 0.2,
     "hidden_channels": 200,
+}
+# The features of a fusion of format 2, which knew them by position.
+_OF_RULES = ("best", "second", "sum", "log count", "best under the row's")
+_OF_PATHS = ("by log paths", "by share", "best by share", "shares", "best short", "votes", "votes under the row's")
+_FORMAT_2_EVIDENCE = {
+    "scores": [
+        *("logsumexp", "unobserved share", "best", "log observed tails", "no observed tail", "log head degree"),
+        *("logit", "logit under the best", "score", "log-softmax", "score under the best", "log rank"),
+    ],
+    "counts": ["log tail degree", "log frequency", "never", "tail is head", "joined", "log joining links"],
+    "vectors": [
+        *("inverse score", "inverse logsumexp", "inverse log-softmax", "cosine to the head"),
+        *("mean cosine to observed tails", "best cosine to observed tails"),
+        "best cosine of the head to the tail's heads",
+    ],
+    "rules": [
+        *(f"{kind}: {name}" for kind in ("paths", "constant tails", "constant heads") for name in _OF_RULES),
+        *(f"paths: {name}" for name in _OF_PATHS),
+    ],
 }
 Content = tuple[dict[str, Tensor], dict[str, Any]]
 
@@ -24,6 +46,20 @@ def migrated(kind: str, version: int, tensors: dict[str, Tensor], about: dict[st
         if kind in _STEPS[old]:
             tensors, about = _STEPS[old][kind](tensors, about)
     return tensors, about
+
+
+def earlier_run(recipe: Any, given: dict[str, Any], is_checkpoint_of: Callable[[Any], bool]) -> Any:
+    """The recipe of a checkpoint that was trained on all training links, or ``None`` if there is no such checkpoint.
+
+    Formats 1 and 2 trained even a fusion's predictor on all of them first, and format 1 had other defaults.
+
+    Args:
+        recipe: The recipe of today's run.
+        given: The settings that the user gave, which hold in any format.
+        is_checkpoint_of: Whether the checkpoint is that of a recipe on all training links.
+    """
+    format_1 = recipe.changed(**{name: value for name, value in _FORMAT_1_SETTINGS.items() if name not in given})
+    return next((one for one in (recipe, format_1) if any(map(is_checkpoint_of, one.variants()))), None)
 
 
 def _model_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
@@ -50,7 +86,46 @@ def _model_from_2(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
     for name in ("patience", "warmup", "skip_from"):
         if isinstance(recipe.get(name), float) and math.isfinite(recipe[name]):
             recipe[name] = math.ceil(recipe[name])
-    return tensors | {"holdout.0": tensors["val_links"]}, about | {"recipe": recipe, "unverified": True}
+    tensors, module = _fusion_from_2(tensors | {"holdout.0": tensors["val_links"]}, about)
+    return tensors, about | {"recipe": recipe, "module": module, "unverified": True}
+
+
+def _fusion_from_2(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
+    """Moves all that was fitted for links into a fusion, and returns the tensors and the module's description.
+
+    In format 2, the record had a first stage and the calibrator, and a calibrated solver had a first stage of its own.
+    Solvers did not use the calibrator, so for these files they still do not.
+    """
+    tensors = {name.replace("calibration.weight", "first_stage.weight"): value for name, value in tensors.items()}
+    bare = {"first_stage.weight": tensors.pop("first_stage.weight")} if "first_stage.weight" in tensors else {}
+    calibrator = _calibrator_from_2(about)
+    outer = module = deepcopy(about["module"])
+    prefix = "model."
+    if outer["class"] == "calibrated":
+        outer["settings"].pop("calibration", None)
+        if outer["model"]["class"] != "fusion" or "model.first_stage.weight" in tensors:
+            own = ("model.model.", "model.first_stage.")
+            tensors = {"model." * name.startswith(own) + name: value for name, value in tensors.items()}
+            outer["model"] = {"class": "fusion", "settings": {"evidence": {}}, "model": outer["model"]}
+    fused = False
+    while module is not None:
+        if module["class"] == "fusion":
+            module["settings"].setdefault("evidence", _FORMAT_2_EVIDENCE)
+            tensors |= {prefix + name: value for name, value in calibrator.items()}
+            fused = fused or bool(module["settings"]["evidence"])
+        module, prefix = module.get("model"), prefix + "model."
+    state = bare if fused else bare | calibrator
+    return tensors | {f"fusion_state.{name}": value for name, value in state.items()}, outer
+
+
+def _calibrator_from_2(about: dict[str, Any]) -> dict[str, Tensor]:
+    if not (odds := about.get("odds")):
+        return {}
+    rows = [[row["predicted"], row["found"], row["links"]] for row in about.get("reliability", ())]
+    state = {"curve": odds["values"], "top_odds": odds["ceiling"], "observed_share": odds["seen"]}
+    state |= {"num_links": odds["links"], "reliability": rows}
+    tensors = {f"calibrator.{name}": torch.tensor(value, device="cpu") for name, value in state.items()}
+    return tensors | {"calibrator.reliability": tensors["calibrator.reliability"].view(-1, 3)}
 
 
 # For each earlier format, what brings each kind of file to the next one.

@@ -15,3 +15,11 @@ def track(items: Sequence[T], description: str, progress: bool) -> Iterable[T]:
 
     screen = console.Console(stderr=True)
     return bars.track(items, markup.escape(description), console=screen, transient=screen.is_terminal)
+
+
+def show_time(description: str, seconds: float, progress: bool) -> None:
+    """Shows how long some work took, if ``progress`` is set."""
+    if progress:
+        from rich.console import Console
+
+        Console(stderr=True).print(f"{description:<34}{seconds:>8.1f} s", style="dim", markup=False, highlight=False)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from oracles import TableModel, graph_of, links_of, random_links
 from torch_geometric.nn import kge
+from torch_kgcr.training.aside import set_aside
 
 from torch_kgcr import (
     InputError,
@@ -21,9 +22,8 @@ from torch_kgcr import (
 )
 from torch_kgcr.graph import triples_of
 from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, Fusion, make_solver
-from torch_kgcr.nn.predictors.fusion.vectors import OF_VECTORS, Vectors
+from torch_kgcr.nn.fusion.evidence.vectors import OF_VECTORS, Vectors
 from torch_kgcr.training import calibrate, fit_fusion, make_recipe
-from torch_kgcr.training.aside import set_aside
 
 QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
 HEAD, REL = torch.tensor([0, 5, 5, 17]), torch.tensor([1, 50, 3, 1])

@@ -13,15 +13,15 @@ import pytest
 import torch
 from oracles import TableModel, graph_of
 from torch_geometric.nn import kge
+from torch_kgcr.training.odds import fit_odds
 
 from torch_kgcr import InputError, KnowledgeGraph, ask, export, predict, read_graph, save_model, score, train, workflows
 from torch_kgcr.evaluation.classification import auc, best_threshold, cross_validated, verdicts
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.promise import promising_sample
+from torch_kgcr.graph.prior import sample_by_prior
 from torch_kgcr.nn import Fusion
-from torch_kgcr.nn.odds import Odds
+from torch_kgcr.nn.fusion.calibrator import Odds
 from torch_kgcr.training import Recipe
-from torch_kgcr.training.odds import fit_odds
 
 ROLES = ["head", "relation", "tail"]
 QUICK = {"hidden_channels": 16, "epochs": 6, "lr": 0.3, "alternatives": ()}
@@ -229,7 +229,7 @@ def test_the_odds_by_hand():
 
 def test_a_sample_of_promising_rows_stands_for_all(umls):
     index, generator = TripleIndex(umls.train), torch.Generator().manual_seed(0)
-    head, rel, weight = promising_sample(index, torch.arange(92), 1500, generator)
+    head, rel, weight = sample_by_prior(index, torch.arange(92), 1500, generator)
     assert (weight * index.span(head, rel)[1]).sum() == pytest.approx(len(index.tails), rel=0.05) and len(head) == 1500
 
 

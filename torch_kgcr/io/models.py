@@ -1,8 +1,8 @@
 """Saved models and solvers."""
 
 import json
+import re
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,14 @@ from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, Vocabulary, to_data, triples_of
 from torch_kgcr.io import damage, pretrained
 from torch_kgcr.nn import Fusion, Solver
-from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.predictors.adapt import check_sizes, unwrapped
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.nn.registry import CLASSES, build, name_of, saved_settings
 from torch_kgcr.storage import group, holds, prefixed, read_tensors, write_tensors
 
-_OPTIONAL = ("reliability", "held_out", "all_links", "descriptive", "updates")  # Earlier formats lack some of these.
+_OPTIONAL = ("held_out", "all_links", "descriptive", "updates")  # Earlier formats lack some of these.
+_NEWER_PARTS = re.compile(r"(^|\.)(calibrator\.|rules\.|trust$|fitted_on$)")
 
 
 def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None) -> None:
@@ -57,21 +57,25 @@ def save_model(model: Module, path: str | Path, kg: KnowledgeGraph | None = None
     tensors |= prefixed("holdout", {str(i): links.int() for i, links in enumerate(record.holdout)})
     if isinstance(model, Solver) and model.is_bound:
         tensors["observed"] = triples_of(model.observed.data()).int()
-    tensors |= prefixed("model", model.state_dict()) | prefixed("calibration", record.calibration)
+    tensors |= prefixed("model", model.state_dict())
+    tensors |= prefixed("fusion_state", getattr(_innermost(model), "fusion_state", {}))
     about = {
         "module": description,
         "recipe": record.recipe.settings(),
         "history": record.history,
         "interrupted": record.interrupted,
         "solvers": record.solvers,
-        "odds": record.odds and asdict(record.odds),
-        "reliability": record.reliability,
         "held_out": record.held_out,
         "all_links": record.all_links,
         "descriptive": record.descriptive,
         "updates": record.updates,
     }
     write_tensors(path, "model", tensors, about)
+
+
+def _innermost(module: Any) -> Any:
+    """The predictor inside any solver and any fusion."""
+    return _innermost(module.model) if isinstance(module, Solver | Fusion) and hasattr(module, "model") else module
 
 
 def _described(module: Any) -> dict[str, Any]:
@@ -92,6 +96,8 @@ def _check_links(model: Module, record: Record) -> None:
     sizes = len(record.entities), len(record.relations)
     if predictor is not None:
         check_sizes(predictor, *sizes)
+    if isinstance(predictor, Fusion) and not predictor.evidence and len(predictor.observed.tails) == 0:
+        predictor = predictor.model  # A solver made that fusion, and gives it its links.
     if isinstance(own := getattr(predictor, "observed", None), TripleIndex) and not torch.equal(
         own.triples().cpu(), TripleIndex(to_data(record.links, *sizes)).triples()
     ):
@@ -130,7 +136,11 @@ def load_model(path: str | Path, device: torch.device | str = "cpu") -> Any:
         sizes = len(record.entities), len(record.relations)
         observed = to_data(tensors["observed"].long(), *sizes) if "observed" in tensors else None
         model = _built(about["module"], to_data(record.links, *sizes), observed, record, path)
-        model.load_state_dict(group(tensors, "model"))
+        # An earlier format lacks some parts of a fusion, which then keep their initial values.
+        initial = {name: value for name, value in model.state_dict().items() if _NEWER_PARTS.search(name)}
+        model.load_state_dict((initial if about.get("unverified") else {}) | group(tensors, "model"))
+        if state := group(tensors, "fusion_state"):
+            _innermost(model).fusion_state = state
         if about.get("unverified"):
             damage.check_embeddings(model, record)
             damage.check_rules(model, record)
@@ -156,10 +166,8 @@ def _record(tensors: dict[str, torch.Tensor], about: dict[str, Any]) -> Record:
         Recipe(**about["recipe"]),
         about["history"],
         about["interrupted"],
-        group(tensors, "calibration"),
         about["solvers"],
         tensors["val_links"].long(),
-        odds=(odds := about.get("odds")) and Odds(**odds | {"values": tuple(odds["values"])}),
         holdout=[links.long() for _, links in sorted(group(tensors, "holdout").items())],
         earlier_links=tensors["earlier_links"].long() if "earlier_links" in tensors else None,
         **{name: about[name] for name in _OPTIONAL if name in about},

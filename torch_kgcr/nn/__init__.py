@@ -1,6 +1,11 @@
 """Link predictors, regularisers and query solvers."""
 
 # A new predictor or solver takes one line here.
+from torch_kgcr.nn.fusion.calibrator import Calibrator as Calibrator
+from torch_kgcr.nn.fusion.evidence.source import CandidateRows as CandidateRows
+from torch_kgcr.nn.fusion.evidence.source import EvidenceSource as EvidenceSource
+from torch_kgcr.nn.fusion.evidence.source import register_evidence as register_evidence
+from torch_kgcr.nn.fusion.fusion import Fusion as Fusion
 from torch_kgcr.nn.predictors.adapt import as_scorer as as_scorer
 from torch_kgcr.nn.predictors.embedding.base import KGEModel as KGEModel
 from torch_kgcr.nn.predictors.embedding.cible import CIBLE as CIBLE
@@ -9,8 +14,6 @@ from torch_kgcr.nn.predictors.embedding.cp import CP as CP
 from torch_kgcr.nn.predictors.embedding.distmult import DistMult as DistMult
 from torch_kgcr.nn.predictors.embedding.rotate import RotatE as RotatE
 from torch_kgcr.nn.predictors.embedding.transe import TransE as TransE
-from torch_kgcr.nn.predictors.fusion.calibration import Calibration as Calibration
-from torch_kgcr.nn.predictors.fusion.fusion import Fusion as Fusion
 from torch_kgcr.nn.predictors.message_passing.nbfnet import NBFNet as NBFNet
 from torch_kgcr.nn.predictors.message_passing.ultra import ULTRA as ULTRA
 from torch_kgcr.nn.predictors.protocol import Predictor as Predictor

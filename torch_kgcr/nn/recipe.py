@@ -164,10 +164,12 @@ class FusionSettings(_Settings):
     Attributes:
         fusion: Whether it does.
         joined: Whether the fusion may ask if another link joins head and tail.
+        evidence: The names of its sources of evidence. With ``None``, the default ones.
     """
 
     fusion: bool = False
     joined: bool = True
+    evidence: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

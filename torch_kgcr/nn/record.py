@@ -11,7 +11,6 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary, triples_of
 from torch_kgcr.graph.edges import triple_keys
 from torch_kgcr.nn.changes import GraphChange, compare_links, translated
-from torch_kgcr.nn.odds import Odds
 from torch_kgcr.nn.recipe import Recipe
 
 
@@ -26,12 +25,9 @@ class Record:
         recipe: Its settings.
         history: The ``epoch``, ``loss`` and ``val_mrr`` of each epoch.
         interrupted: Whether it is partial: Ctrl-C or an error ended the training early.
-        calibration: The state of a :class:`~torch_kgcr.nn.Calibration` for its scores.
         solvers: For each solver, the settings that won on validation queries. The best solver comes first.
         val_links: The ``[3, E]`` triples that it was validated on.
         inductive: The model's attribute of that name: see :class:`~torch_kgcr.nn.ReadsGraph`.
-        odds: What turns its scores for a link into a probability.
-        reliability: How that held on test links: the ``predicted`` and ``found`` shares of each range of probabilities.
         held_out: Its link metrics by split, if they were measured.
         all_links: Whether it was then trained on the held-out links too, so that it cannot be measured again.
         earlier_links: If it was trained from another model, the triples that only that one was trained on.
@@ -46,12 +42,9 @@ class Record:
     recipe: Recipe
     history: list[dict[str, float]] = field(default_factory=list)
     interrupted: bool = False
-    calibration: dict[str, Tensor] = field(default_factory=dict)
     solvers: dict[str, dict[str, Any]] = field(default_factory=dict)
     val_links: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.long, device="cpu"))
     inductive: str | None = None
-    odds: Odds | None = None
-    reliability: list[dict[str, float]] = field(default_factory=list)
     held_out: dict[str, dict[str, Any]] = field(default_factory=dict)
     all_links: bool = False
     earlier_links: Tensor | None = None

@@ -123,7 +123,7 @@ def plot_strata(results: Mapping[str, QueryResults]) -> Figure:
 
 
 def plot_reliability(reliability: Sequence[Mapping[str, float]]) -> Figure:
-    """Returns a figure of a model's ``record.reliability``: how often links of each probability were hidden ones."""
+    """Returns a figure of a calibrator's ``reliability_rows()``: how often links of each probability were hidden."""
     figure, (ax,) = new_figure(4.6, 4.2)
     predicted, found, links = (np.array([row[key] for row in reliability]) for key in ("predicted", "found", "links"))
     ax.plot([0, 1], [0, 1], "--", color=GREY, label="as predicted")

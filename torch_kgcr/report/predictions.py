@@ -10,7 +10,7 @@ import pandas as pd
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.io.sheets import in_ascii, with_names
 from torch_kgcr.nn.changes import GraphChange
-from torch_kgcr.nn.odds import meaning
+from torch_kgcr.nn.fusion.calibrator import meaning
 
 TOPS = (10, 100, 1000)
 _FEW = 10  # A relation's held-out links say little if they are fewer.

@@ -1,10 +1,10 @@
-"""Fitting a fusion on links that its predictor has not seen."""
+"""Fitting a fusion on links that its predictor has not seen. This file says which part sees which links."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,32 +12,24 @@ from torch_geometric.data import Data
 
 from torch_kgcr import distributed
 from torch_kgcr.errors import InputError
-from torch_kgcr.evaluation.links import held_out_links, link_ranks, links_to_rank
+from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.mirrors import implied_mirrors
+from torch_kgcr.graph.prior import MISSING_PER_OBSERVED
 from torch_kgcr.nn import Fusion, Predictor
+from torch_kgcr.nn.fusion.calibrator_fit import fit_calibrator
+from torch_kgcr.nn.fusion.first_stage_fit import Rows, fit_first_stage, negative_weight, sample_rows
+from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.predictors.fusion.calibration_fit import (
-    Rows,
-    fitted_weights,
-    odds_against,
-    sample_links,
-    sample_rows,
-)
-from torch_kgcr.nn.predictors.fusion.reranker import Reranker
-from torch_kgcr.nn.predictors.fusion.shortlist import FEATURES
-from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.nn.record import record_of
-from torch_kgcr.training.aside import cut_at_random, set_aside
-from torch_kgcr.training.loop import Trainer, seeded
-from torch_kgcr.training.odds import fit_odds
-from torch_kgcr.training.optimizer import replayable_options
-from torch_kgcr.training.reranking import RerankingTask, Shortlists, shortlists
-from torch_kgcr.training.rules.mining import count_constants, mine_rules
+from torch_kgcr.storage import about, digest, group, holds, prefixed, read_tensors, write_tensors
+from torch_kgcr.training.growing import fusion_with
+from torch_kgcr.training.holdout import Holdout, hold_out_training_links, hold_out_validation_links
+from torch_kgcr.training.loop import seeded
+from torch_kgcr.training.reranking import Shortlists, choose_blend_weight, fit_reranker, shortlists
+from torch_kgcr.training.rules.mining import mine_rules
 from torch_kgcr.training.rules.weights import learn_weights
-
-EPOCHS = 15
-_TRUST = (0.0, 0.3, 0.65, 1.0)
+from torch_kgcr.training.stages import Stage
 
 
 def fit_fusion(
@@ -49,14 +41,14 @@ def fit_fusion(
     seed: int = 0,
     progress: bool = False,
 ) -> Fusion:
-    """Counts a fusion's rules, and fits its calibration and its network. Its predictor stays as it is.
+    """Fits a fusion's rules, its two stages and its calibrator. Its predictor stays as it is.
 
-    A predictor knows its training links by heart, so they teach nothing about missing ones. With ``retrain``, a tenth
-    of them is set aside, a stand-in is trained on the rest, and the fusion is fitted on how that predicts the tenth.
-    Validation links then only choose: how links are set aside, the network's epoch, and the fusion's ``trust``.
+    A predictor has memorised its training links, so they teach nothing about missing ones. With ``retrain``, a tenth
+    of them is held out, a holdout model is trained on the rest, and the two stages are fitted on how that model
+    predicts the tenth. Validation links then choose the reranker's epoch and the blend weight, and fit the calibrator.
 
-    Without ``retrain``, three quarters of the validation links are fitted on, and the rest choose. The fusion can then
-    be measured on test links only.
+    Without ``retrain``, the two stages are fitted on three quarters of the validation links. The fusion can then be
+    measured on test links only.
 
     Args:
         fusion: The fusion, built on ``kg.train`` and on a trained predictor. It is changed in place.
@@ -77,117 +69,184 @@ def fit_fusion(
         >>> evaluate_links(fusion, kg)["mrr"] > evaluate_links(weak, kg)["mrr"] + 0.1
         True
     """
-    kg, progress = KnowledgeGraph.of(kg, fusion.num_relations), progress and distributed.rank() == 0
+    kg = KnowledgeGraph.of(kg, fusion.num_relations)
     if not torch.equal(fusion.observed.triples(), TripleIndex(kg.train).triples()):
         raise InputError("the fusion observes other links than the training links; build it on kg.train")
-    val, generator = held_out_links(fusion.model, kg, "val"), torch.Generator().manual_seed(seed)
-    val = val[:, torch.randperm(val.shape[1], generator=generator, device="cpu")]
-    if (record := record_of(fusion.model)) is not None:
-        fusion.record = replace(record, inductive=fusion.inductive)  # type: ignore[assignment]
-    if retrain is None:
-        part, stand_in, (unseen, val) = kg, fusion, val.tensor_split([3 * val.shape[1] // 4], dim=1)
-    else:
-        part, unseen = set_aside(kg, seed)
-        with seeded(seed, kg.device):
-            stand_in = Fusion(retrain(part), part.train)
-    fusion.fitted_on = (unseen if retrain is None else unseen[:, :0]).clone()
-    dense = 20 * kg.train.num_edges > kg.num_nodes**2  # Two hops then reach everyone, and a third adds only time.
-    stand_in.rules = mine_rules(part.train, fusion.max_length or (2 if dense else None), seed=seed, progress=progress)
-    learn_weights(stand_in.rules, stand_in.observed, seed)
-    if stand_in is not fusion:  # Path rules hardly change with a tenth more links, and they take most of the time.
-        fusion.rules = deepcopy(stand_in.rules)
-        count_constants(fusion.rules, fusion.observed)
-    if unseen.numel() == 0:
-        return fusion.eval()
-    spared = None
-    if retrain is not None and not kg.imitate_split and not cut_at_random(kg, part, unseen):
-        # The validation links are unlike missing ones, so some that were set aside help them to choose.
-        fourth = torch.arange(unseen.shape[1], device=kg.device) % 4 == 3
-        unseen, spared = unseen[:, ~fourth], unseen[:, fourth]
-
-    with evaluating(stand_in):
-        scorer, answers = stand_in.bound(), _indexed(unseen, kg)
-        sample = sample_links(scorer.scorer, scorer.observed, answers, seed)
-        plain, full = fitted_weights(sample, kg.num_relations, joined)
-        stand_in.calibration.weight[:] = fusion.calibration.weight[:] = full
-        rows = sample_rows(scorer.observed, answers, min(40_000, 2 * links_to_rank(kg.num_nodes, 5e9)), 0.5, generator)
-        rows = rows._replace(weight=rows.weight * odds_against(scorer.observed, answers))
-        lists = shortlists(scorer, rows, answers, progress)
-    hidden = 9 * (kg.full.num_edges - part.train.num_edges - unseen.shape[1]) / part.train.num_edges
-
-    most = min(2500, links_to_rank(kg.num_nodes, 2.5e8))
-    trials = [_Trial(fusion, TripleIndex(kg.full), val[:, :most])]
-    if spared is not None and spared.numel():
-        # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
-        mirrors = implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations)
-        without = _indexed(torch.cat([triples_of(kg.full), mirrors], dim=1), kg)
-        trials = [trials[0]._replace(known=without), _Trial(stand_in, trials[0].known, spared[:, :most])]
-        part = part.with_splits([triples_of(part.train), spared, spared[:, :0]])
-    else:
-        part = kg
-    del scorer, sample, stand_in
-    choosing = Shortlists(*map(torch.cat, zip(*(trial.shortlists(kg, progress) for trial in trials), strict=True)))
-    network = _reranker(lists, choosing, hidden, kg.num_relations, joined, seed, progress)
-    for trial in trials:
-        trial.fusion.reranker = network
-    _choose_trust(trials, plain, full)
-    if record is not None:
-        fusion.record.odds, fusion.record.reliability = fit_odds(trials[-1].fusion, part, seed, progress, kg.full)
+    held_out_links(fusion.model, kg, "val")  # It refuses a predictor that has seen them.
+    settings = {"max_length": fusion.max_length, "evidence": fusion.evidence}
+    fitting = FusionFitting(kg, retrain, lambda: fusion.model, settings, joined, seed, None, progress)
+    for stage in fitting.stages:
+        stage.run(progress)
+    fusion.load_fitted(fitting.result.fitted_state())
+    if hasattr(fitting.result, "record"):
+        fusion.record = fitting.result.record
     return fusion.eval()
 
 
-class _Trial(NamedTuple):
-    """``[3, E]`` links that a fusion has not seen, and the known links that their ranks skip."""
+class FusionFitting:
+    """The stages that fit a fusion, and what each leaves for the next.
 
-    fusion: Fusion
-    known: TripleIndex
-    links: Tensor
+    Args:
+        kg: The graph.
+        holdout_model: Trains a predictor on a graph that lacks the holdout links. With ``None``, the final predictor
+            serves, and validation links are the holdout links.
+        final_model: Gives the predictor of all training links.
+        settings: Arguments of :class:`~torch_kgcr.nn.Fusion`.
+        joined: Whether the fusion may ask if another link joins head and tail.
+        seed: The random seed.
+        checkpoint: A file that is written after each stage. The same run skips the stages that it has.
+        progress: Whether to show bars.
 
-    def shortlists(self, kg: KnowledgeGraph, progress: bool) -> Shortlists:
-        head, rel = self.known.split_key((answers := _indexed(self.links, kg)).keys)
-        rel, order = rel.sort(stable=True)
+    Attributes:
+        stages: The stages, in their order.
+        result: Once they have run, the fusion of the final predictor on ``kg.train``.
+    """
+
+    holdout: Holdout
+    fusion: Fusion  # The fusion of the holdout model, on the links that this one was trained on.
+    result: Any
+
+    def __init__(
+        self,
+        kg: KnowledgeGraph,
+        holdout_model: Callable[[KnowledgeGraph], Predictor] | None,
+        final_model: Callable[[], Predictor],
+        settings: dict[str, Any],
+        joined: bool,
+        seed: int,
+        checkpoint: Path | None,
+        progress: bool,
+    ) -> None:
+        self.kg, self.holdout_model, self.final_model, self.settings = kg, holdout_model, final_model, settings
+        self.joined, self.seed, self.checkpoint = joined, seed, checkpoint
+        self.progress = progress and distributed.rank() == 0
+        self.sizes = Sizes.of(kg)
+        self.kept: dict[str, Tensor] = {}  # What a later stage needs, beyond the fusion.
+        self.done: list[str] = []
+        self.stages = [
+            Stage("Hold out links", self._hold_out),
+            Stage("Train the predictor on the rest", self._fit_predictor),
+            self._resumable("Count rules", self._fit_evidence),
+            self._resumable("Fit the first stage", self._fit_first_stage),
+            self._resumable("Gather features", self._gather_features),
+            self._resumable("Fit the reranker", self._fit_reranker),
+            Stage("Give the holdout links back", self._give_links_back),
+            self._resumable("Calibrate", self._calibrate),
+        ]
+
+    def _hold_out(self) -> None:
+        hold_out = hold_out_validation_links if self.holdout_model is None else hold_out_training_links
+        self.holdout = hold_out(self.kg, self.seed)
+
+    def _fit_predictor(self) -> None:
+        graph = self.holdout.graph
+        with seeded(self.seed, graph.device):
+            model = self.final_model() if self.holdout_model is None else self.holdout_model(graph)
+        with seeded(self.seed, graph.device):
+            self.fusion = Fusion(model, graph.train, **self.settings).eval()
+        if self.holdout_model is None:
+            self.fusion.fitted_on = self.holdout.fitting.clone()
+        self._resume()
+
+    def _fit_evidence(self) -> None:
+        fusion = self.fusion
+        if "rules" in fusion.evidence:
+            length = fusion.max_length or self.sizes.rule_length
+            fusion.rules = mine_rules(self.holdout.graph.train, length, seed=self.seed, progress=self.progress)
+            learn_weights(fusion.rules, fusion.observed, self.seed)
+        for source in fusion.sources.values():
+            with seeded(self.seed, self.kg.device):
+                source.fit(fusion.observed)  # type: ignore[operator]
+
+    def _fit_first_stage(self) -> None:
+        if self.holdout.fitting.numel() == 0:
+            return
         with evaluating(self.fusion):
+            scorer, answers = self.fusion.bound(), self._indexed(self.holdout.fitting)
+            self.kept["order_keeping"], weight = fit_first_stage(
+                scorer.predictor, scorer.observed, answers, self.sizes.first_stage_rows, self.seed, self.joined
+            )
+            self.fusion.first_stage.weight.copy_(weight)
+
+    def _gather_features(self) -> None:
+        if not self._reranks:
+            return
+        answers, choosing = self._indexed(self.holdout.fitting), self._indexed(self.holdout.choosing)
+        generator = torch.Generator().manual_seed(self.seed)
+        with evaluating(self.fusion):
+            scorer = self.fusion.bound()
+            rows = sample_rows(scorer.observed, answers, self.sizes.reranker_rows, 0.5, generator)
+            rows = rows._replace(weight=rows.weight * negative_weight(scorer.observed, answers))
+            self.kept |= prefixed("fitting", shortlists(scorer, rows, answers, self.progress)._asdict())
+            head, rel = choosing.split_key(choosing.keys)
+            rel, order = rel.sort(stable=True)
             rows = Rows(head[order], rel, torch.ones_like(rel).float())
-            return shortlists(self.fusion.bound(), rows, answers, progress, self.known)
+            lists = shortlists(scorer, rows, choosing, self.progress, self._rank_filter())
+            self.kept |= prefixed("choosing", lists._asdict())
 
-    def reciprocal_ranks(self) -> Tensor:
-        with evaluating(self.fusion):
-            return (1 / link_ranks(self.fusion.bound(), self.known, self.links)).view(2, -1).mean(0)
+    def _fit_reranker(self) -> None:
+        if not self._reranks:
+            return
+        observed = self.holdout.graph.train.num_edges
+        unlabelled = self.kg.full.num_edges - observed - self.holdout.fitting.shape[1]
+        lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
+        hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
+        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.joined, self.seed, self.progress)
+        choose_blend_weight(self.fusion, self.kept["order_keeping"], self._rank_filter(), self.holdout.choosing)
+        self.kept.clear()
 
+    def _give_links_back(self) -> None:
+        model = self.final_model()
+        self.result = self.fusion if self.holdout_model is None else fusion_with(self.fusion, model, self.kg)
+        self.result.calibrator = self.fusion.calibrator
+        if (record := record_of(model)) is not None:
+            self.result.record = replace(record, inductive=self.result.inductive)
 
-def _indexed(links: Tensor, kg: KnowledgeGraph) -> TripleIndex:
-    return TripleIndex(to_data(links, kg.num_nodes, kg.num_relations))
+    def _calibrate(self) -> None:
+        """The final fusion is calibrated on validation links, unless they are unlike missing ones."""
+        fusion, graph, reserved = self.result, self.kg, self.holdout.reserved
+        if reserved.numel():
+            fusion = self.fusion
+            graph = graph.with_splits([triples_of(self.holdout.graph.train), reserved, reserved[:, :0]])
+        with evaluating(fusion):
+            fit_calibrator(fusion.bound(), graph, TripleIndex(self.kg.full), self.seed, self.progress)
 
+    @property
+    def _reranks(self) -> bool:
+        return self.fusion.reranker is not None and self.holdout.fitting.numel() > 0
 
-def _choose_trust(trials: list[_Trial], plain: Tensor, full: Tensor) -> None:
-    """Moves from the calibration that keeps the predictor's order towards the full fusion, as far as that gains."""
+    def _indexed(self, links: Tensor) -> TripleIndex:
+        return TripleIndex(to_data(links, self.kg.num_nodes, self.kg.num_relations))
 
-    def trusting(trust: float) -> list[_Trial]:
-        for trial in trials:
-            trial.fusion.trust.fill_(trust)
-            trial.fusion.calibration.weight.copy_(plain.lerp(full, trust))
-        return trials
+    def _rank_filter(self) -> TripleIndex:
+        """The links that do not count against a rank when the epoch and the blend weight are chosen."""
+        kg, links = self.kg, [triples_of(self.kg.full)]
+        if self.holdout.reserved.numel():
+            # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
+            links.append(implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations))
+        return self._indexed(torch.cat(links, dim=1))
 
-    base, *others = (torch.cat([trial.reciprocal_ranks() for trial in trusting(trust)]) for trust in _TRUST)
-    gains = torch.stack(others) - base
-    # A gain that may be chance is no reason to leave the predictor's ranking.
-    sure = gains.mean(1) > 2 * gains.square().mean(1).sqrt() / gains.shape[1] ** 0.5
-    trusting(_TRUST[1 + int((gains.mean(1) * sure).argmax())] if sure.any() else 0)
+    def _resumable(self, name: str, work: Callable[[], None]) -> Stage:
+        return Stage(name, partial(self._run_and_save, name, work))
 
+    def _run_and_save(self, name: str, work: Callable[[], None]) -> None:
+        if name in self.done:
+            return
+        work()
+        self.done.append(name)
+        if self.checkpoint is not None and distributed.rank() == 0:
+            tensors = prefixed("fusion", self.fusion.fitted_state()) | prefixed("kept", self.kept)
+            write_tensors(self.checkpoint, "checkpoint", tensors, {"run": self._identity, "done": self.done})
 
-def _reranker(
-    train: Shortlists, val: Shortlists, hidden: float, num_relations: int, joined: bool, seed: int, progress: bool
-) -> Reranker:
-    with seeded(seed, train.rel.device), torch.device("cpu"):
-        network = Reranker(num_relations).to(train.rel.device)
-    step = -(-len(train.rel) // 2000)
-    features = train.features[::step][train.logit[::step].isfinite()].float()
-    used = features.new_tensor([joined or "join" not in name for name in FEATURES])
-    network.mean.copy_(features.mean(0).nan_to_num())
-    network.scale.copy_(used / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=EPOCHS, patience=3, lr=3e-3, average=0.3)
-    optimizer = partial(torch.optim.AdamW, lr=schedule.lr, **replayable_options(train.rel.device))
-    trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed, optimizer)
-    trainer.run(progress=progress)
-    trainer.best()
-    return network
+    def _resume(self) -> None:
+        if self.checkpoint is None:
+            return
+        description = [self.fusion.evidence, self.fusion.max_length, self.joined, self.seed, self.sizes]
+        links = [self.holdout.fitting, self.holdout.choosing, triples_of(self.kg.full)]
+        self._identity = digest(description, [*self.fusion.model.state_dict().values(), *links])
+        path = self.checkpoint
+        if path.is_file() and holds(path, "checkpoint") and about(path)["run"] == self._identity:
+            tensors, saved = read_tensors(path, "checkpoint")
+            self.fusion.load_fitted(group(tensors, "fusion"))
+            self.kept = {name: value.to(self.kg.device) for name, value in group(tensors, "kept").items()}
+            self.done = saved["done"]

@@ -12,6 +12,7 @@ from torch.nn import Module, Parameter
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.graph.sparse import expand
 from torch_kgcr.nn import Fusion, KGEModel, Rules
+from torch_kgcr.nn.fusion.calibrator import UNLIMITED
 from torch_kgcr.nn.predictors.rules.grounding import branches
 from torch_kgcr.nn.recipe import Recipe, Schedule
 from torch_kgcr.nn.record import Record
@@ -19,16 +20,16 @@ from torch_kgcr.nn.registry import build, settings_of
 from torch_kgcr.training.links import LinkTask
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.optimizer import RowAdagrad
+from torch_kgcr.training.rules.mining import count_constants
 
 _OF_ENTITIES = ("node_emb.weight", "tail_emb.weight")
+_OF_RELATIONS = {
+    "first_stage.weight": 0.0,
+    "reranker.shift.weight": 0.0,
+    "reranker.slope.weight": 0.0,
+    "calibrator.room": UNLIMITED,
+}
 _PEERS, PASSES, RATE = 16, 20, 0.03
-
-
-def grown_record(record: Record, kg: KnowledgeGraph) -> Record:
-    """A record under the names of ``record.extended(kg)``. A new relation gets the mean calibration."""
-    size = 2 * kg.num_relations
-    calibration = {name: _copy_into(value.mean(0).repeat(size, 1), value) for name, value in record.calibration.items()}
-    return replace(record, entities=kg.entities, relations=kg.relations, calibration=calibration)
 
 
 def grown_embedding(model: KGEModel, kg: KnowledgeGraph, recipe: Recipe, seed: int = 0) -> KGEModel:
@@ -103,18 +104,40 @@ def _copy_into(new: Tensor, old: Tensor) -> Tensor:
     return new
 
 
+def grown_state(state: dict[str, Tensor], num_relations: int) -> dict[str, Tensor]:
+    """A fusion's fitted state with room for new relations, which get the mean first stage and no other terms."""
+    state = dict(state)
+    for name in state.keys() & _OF_RELATIONS:
+        old = state[name]
+        usual = old.mean(0) if name == "first_stage.weight" else torch.full_like(old[0], _OF_RELATIONS[name])
+        state[name] = _copy_into(usual.repeat(2 * num_relations, 1), old)
+    return state
+
+
 def grown_fusion(fusion: Fusion, model: Any, kg: KnowledgeGraph) -> Fusion:
     """A fusion's fitted parts around another predictor, on ``kg.train``. A new relation has no rules yet."""
     with torch.random.fork_rng([]):
-        new = Fusion(model, kg.train, fusion.max_length, fusion.rerank_beams)
-    new.rules, new.fitted_on = _renumbered(fusion.rules, kg.num_relations), fusion.fitted_on.clone()
-    new.trust.copy_(fusion.trust)
-    new.calibration.weight[:] = fusion.calibration.weight.mean(0)
-    for part in ("calibration", "reranker"):
-        state = new.get_submodule(part).state_dict()
-        for name, old in fusion.get_submodule(part).state_dict().items():
-            _copy_into(state[name], old)
+        new = Fusion(model, kg.train, **settings_of(fusion))
+    new.load_fitted(grown_state(fusion.fitted_state(), kg.num_relations))
+    new.rules = _renumbered(fusion.rules, kg.num_relations)
     return new.eval()
+
+
+def fusion_with(fusion: Fusion, model: Any, kg: KnowledgeGraph) -> Fusion:
+    """:func:`grown_fusion` for a predictor that was trained further, with the rules with constants counted again.
+
+    Path rules hardly change with some more links, and they take most of the time.
+    """
+    new = grown_fusion(fusion, model, kg)
+    if "rules" in new.evidence:
+        count_constants(new.rules, new.observed)
+    return new
+
+
+def inherit_fusion_state(old: Any, new: Any, kg: KnowledgeGraph) -> None:
+    """Gives a bare predictor what was fitted for the one that it was trained from."""
+    if state := getattr(old, "fusion_state", None):
+        new.fusion_state = grown_state(state, kg.num_relations)
 
 
 def _renumbered(rules: Rules, num_relations: int) -> Rules:
@@ -130,7 +153,8 @@ def with_newcomers(model: Any, record: Record, kg: KnowledgeGraph) -> Any:
     """An embedding or its fusion for ``record.extended(kg)``, without any training of what it has learned."""
     inner, kg = model.model if isinstance(model, Fusion) else model, kg.pooled()
     new: Any = grown_embedding(inner, kg, record.recipe)
-    new.record = record = grown_record(record, kg)
+    new.record = record = replace(record, entities=kg.entities, relations=kg.relations)
+    inherit_fusion_state(inner, new, kg)
     if isinstance(model, Fusion):
         new = grown_fusion(model, new, kg)
         new.record = record

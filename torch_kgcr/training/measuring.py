@@ -2,21 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
-from torch_kgcr.errors import InputError
 from torch_kgcr.evaluation import LinkMetrics, evaluate_links
 from torch_kgcr.evaluation.links import links_to_rank
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn import Fusion, Predictor
 from torch_kgcr.nn.binding import fitted_links
-from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
-from torch_kgcr.nn.record import Record, record_of
+from torch_kgcr.nn.record import Record
 
 log = logging.getLogger("torch_kgcr")
 
 
-def measured(
+def evaluate_splits(
     model: Predictor, kg: KnowledgeGraph, progress: bool, splits: Sequence[str] = ("val", "test")
 ) -> dict[str, LinkMetrics]:
     """A model's metrics on each held-out split."""
@@ -33,28 +31,14 @@ def measured(
     return metrics
 
 
-def keep(record: Record, metrics: dict[str, LinkMetrics]) -> None:
+def store_metrics(record: Record, metrics: dict[str, LinkMetrics]) -> None:
     """Puts metrics into a record."""
     record.held_out = {split: {"metrics": dict(found), **vars(found)} for split, found in metrics.items()}
 
 
-def kept(record: Record) -> dict[str, LinkMetrics]:
+def stored_metrics(record: Record) -> dict[str, LinkMetrics]:
     """The metrics that a record keeps."""
     metrics = {split: LinkMetrics(found["metrics"]) for split, found in record.held_out.items()}
     for split, found in record.held_out.items():
         vars(metrics[split]).update({name: value for name, value in found.items() if name != "metrics"})
     return metrics
-
-
-def as_fusion(model: Any, kg: KnowledgeGraph, seed: int = 0) -> Fusion:
-    """A fusion as it is. Any other predictor in one that only calibrates it, by its record or on ``kg.val``."""
-    if isinstance(model, Fusion):
-        return model
-    fusion, record = Fusion(model, kg.train), record_of(model)
-    if record is not None and record.calibration:
-        fusion.calibration.load_state_dict(record.calibration)
-    elif kg.val.num_edges:
-        fusion.calibration = fit_calibration(model, kg.train, kg.val, kg.device, seed)
-    else:
-        raise InputError("the model has no calibration, and the graph no validation links to fit one on; split it")
-    return fusion

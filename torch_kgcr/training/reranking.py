@@ -1,7 +1,8 @@
-"""Training the network of a fusion on shortlists."""
+"""Training the reranker of a fusion on shortlists, and choosing how far to follow it."""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,15 +10,24 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
+from torch_kgcr.evaluation.links import link_ranks
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.syncs import upload
 from torch_kgcr.memory import chunks, fitting
-from torch_kgcr.nn.predictors.fusion.calibration_fit import Rows
-from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
-from torch_kgcr.nn.predictors.fusion.shortlist import BY_RULES, BY_SCORE, FEATURES
+from torch_kgcr.nn import Fusion
+from torch_kgcr.nn.fusion.evidence.counts import JOINED
+from torch_kgcr.nn.fusion.first_stage_fit import Rows
+from torch_kgcr.nn.fusion.reranker import Reranker
+from torch_kgcr.nn.fusion.scorer import BoundFusion
+from torch_kgcr.nn.fusion.shortlist import SHORTLIST
+from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.progress import track
-from torch_kgcr.training.loop import Task
+from torch_kgcr.training.loop import Task, Trainer, seeded
+from torch_kgcr.training.optimizer import replayable_options
 
+EPOCHS = 15
+_BLEND_WEIGHTS = (0.0, 0.3, 0.65, 1.0)
 _ROWS_PER_STEP = 64
 _ROW_BYTES = 2**18  # The network's layers for one shortlist.
 _MOST_PASSES = 3  # An epoch over a small graph's rows would have too few steps to learn anything.
@@ -31,7 +41,7 @@ class Shortlists(NamedTuple):
         rel: ``[B]`` relations.
         weight: ``[B]``: the factor on the log-loss of each row's false tails.
         features: ``[B, K, F]``, in half precision.
-        logit: ``[B, K]``: the calibration's. It is minus infinity for a link that is neither an answer nor false.
+        logit: ``[B, K]``: the first stage's. It is minus infinity for a link that is neither an answer nor false.
         label: ``[B, K]``: whether a tail is an answer.
         rest: ``[B]``: the logsumexp of the logits of the false tails that are not listed.
     """
@@ -48,10 +58,11 @@ def shortlists(
     scorer: BoundFusion, rows: Rows, answers: TripleIndex, progress: bool, skipped: TripleIndex | None = None
 ) -> Shortlists:
     """The shortlists of some rows. Links of ``skipped`` that are no answers count for nothing."""
-    size, width, new = len(rows.head), min(scorer.num_nodes, BY_SCORE + BY_RULES), rows.weight.new_empty
-    features, label = new(size, width, len(FEATURES), dtype=torch.half), new(size, width, dtype=torch.bool)
+    size, width, new = len(rows.head), min(scorer.num_nodes, SHORTLIST), rows.weight.new_empty
+    features = new(size, width, len(scorer.model.reranker.mean), dtype=torch.half)
+    label = new(size, width, dtype=torch.bool)
     lists = Shortlists(rows.rel, rows.weight, features, new(size, width), label, new(size))
-    for part in track(chunks(size, scorer.rows_at_once), "Gathering evidence", progress):
+    for part in track(chunks(size, scorer.rows_at_once), "Gathering features", progress):
         head, rel = rows.head[part], rows.rel[part]
         listed, logits = scorer.shortlisted(head, rel)
         true = torch.zeros_like(logits, dtype=torch.bool)
@@ -95,9 +106,9 @@ class RerankingTask(Task):
         false = logit.isfinite() & ~label
         logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
         logit = logit - F.softplus(logit + self.log_hidden)
-        rivals = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
+        negatives = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
         against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None].clamp(max=_HEAVIEST)
-        loss = (F.softplus(rivals - logit) + F.softplus(-logit)) * label + against
+        loss = (F.softplus(negatives - logit) + F.softplus(-logit)) * label + against
         yield loss.sum() / (len(batch) * self.per_row)
 
     @torch.no_grad()
@@ -110,3 +121,50 @@ class RerankingTask(Task):
             ahead = (logit[row] > logit[row, place, None]) & ~label[row]
             total += (1 / (1 + ahead.sum(1))).sum()
         return float(total) / max(1, int(self.val.label.sum()))
+
+
+def fit_reranker(
+    fusion: Fusion, train: Shortlists, val: Shortlists, hidden: float, joined: bool, seed: int, progress: bool
+) -> None:
+    """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`. ``joined`` may drop two features."""
+    device = train.rel.device
+    is_used = [joined or name not in JOINED for names in fusion.evidence.values() for name in names]
+    with seeded(seed, device), torch.device("cpu"):
+        network = Reranker(fusion.num_relations, len(is_used)).to(device)
+    step = -(-len(train.rel) // 2000)
+    features = train.features[::step][train.logit[::step].isfinite()].float()
+    network.mean.copy_(features.mean(0).nan_to_num())
+    network.scale.copy_(features.new_tensor(is_used) / (features.std(0).nan_to_num() + 0.05))
+    schedule = Schedule(epochs=EPOCHS, patience=3, lr=3e-3, average=0.3)
+    optimizer = partial(torch.optim.AdamW, lr=schedule.lr, **replayable_options(device))
+    trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed, optimizer)
+    trainer.run(progress=progress)
+    trainer.best()
+    fusion.reranker = network
+
+
+def choose_blend_weight(fusion: Fusion, order_keeping: Tensor, known: TripleIndex, links: Tensor) -> None:
+    """Moves a fusion from its predictor's ranking towards its own, as far as that raises the MRR of some links.
+
+    Args:
+        fusion: The fusion, with both stages fitted.
+        order_keeping: Weights for the first stage under which it keeps the order of the predictor's scores.
+        known: The links that do not count against a rank.
+        links: ``[3, E]`` links that the fusion has not seen.
+    """
+    fitted = fusion.first_stage.weight.clone()
+
+    def blend(weight: float) -> None:
+        fusion.trust.fill_(weight)
+        fusion.first_stage.weight.copy_(order_keeping.lerp(fitted, weight))
+
+    def reciprocal_ranks(weight: float) -> Tensor:
+        blend(weight)
+        with evaluating(fusion):
+            return (1 / link_ranks(fusion.bound(), known, links)).view(2, -1).mean(0)
+
+    base, *others = map(reciprocal_ranks, _BLEND_WEIGHTS)
+    gains = torch.stack(others) - base
+    # A gain that may be chance is no reason to leave the predictor's ranking.
+    is_sure = gains.mean(1) > 2 * gains.square().mean(1).sqrt() / gains.shape[1] ** 0.5
+    blend(_BLEND_WEIGHTS[1 + int((gains.mean(1) * is_sure).argmax())] if is_sure.any() else 0)

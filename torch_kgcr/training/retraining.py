@@ -1,20 +1,20 @@
 """When a model cannot be updated for a changed graph, and how it is trained anew instead."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, Vocabulary
-from torch_kgcr.nn import Fusion, KGEModel, Rules, Solver
+from torch_kgcr.nn import KGEModel, Rules, Solver
 from torch_kgcr.nn.changes import GraphChange
-from torch_kgcr.nn.recipe import FusionSettings, Recipe
+from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record
 from torch_kgcr.nn.registry import name_of, settings_of
 from torch_kgcr.training.presets import make_recipe
-from torch_kgcr.training.updating import predictor_in, update_size
+from torch_kgcr.training.updating import fusion_in, predictor_in, update_size
 
 log = logging.getLogger("torch_kgcr")
 _MOST_NEW = 0.3  # With a larger share of new links, a fusion's rules and calibration are out of date.
@@ -54,11 +54,11 @@ def retraining(
 
     own = _own_recipe(model, old, kg, reason)
     fuses = settings.get("fusion")
-    fuses = isinstance(start, Fusion) if fuses is None else fuses
+    fuses = fusion_in(start) is not None if fuses is None else fuses
     log.info("%s The model is trained anew, by the recipe of its first training.", reason)
     if unused := sorted(settings.keys() - {"fusion"}) + ([] if recipe == "default" else ["recipe"]):
         log.info("These were given for an update, and are not used: %s.", ", ".join(unused))
-    own = own.changed(fusing=FusionSettings(fuses, own.joined))
+    own = own.changed(fusing=replace(own.fusing, fusion=fuses))
     if solver:  # Its training queries may be by the graph's ids.
         return Retraining(kg, own, False, {})
     holds_none_out = kg.val.num_edges + kg.test.num_edges == 0

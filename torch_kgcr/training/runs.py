@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.nn import Module
 
@@ -16,8 +16,10 @@ from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.record import Record
 from torch_kgcr.nn.registry import name_of, settings_of
 from torch_kgcr.progress import track
+from torch_kgcr.storage import about, holds
 from torch_kgcr.training.binary import BinaryTask
-from torch_kgcr.training.links import LinkTask
+from torch_kgcr.training.checkpoint import load_by_name, state_by_name
+from torch_kgcr.training.links import LinkTask, run_identity
 from torch_kgcr.training.loop import Trainer, seeded
 from torch_kgcr.training.optimizer import OptimizerFactory
 from torch_kgcr.training.presets import recipe_for, rotate_recipe
@@ -25,7 +27,14 @@ from torch_kgcr.training.rules.mining import mine_rules
 from torch_kgcr.training.rules.rnnlogic import RNNLogicTask, learn_rules
 
 
-def trained_once(
+class Run(NamedTuple):
+    """A trained predictor, and its optimiser's state for each parameter, with which its training can go on."""
+
+    model: Any
+    optimizer_state: dict[str, Any]
+
+
+def fit_predictor(
     kg: KnowledgeGraph,
     recipe: Recipe,
     model: Module | None,
@@ -33,16 +42,21 @@ def trained_once(
     optimizer: OptimizerFactory | None,
     checkpoint: str | Path | None,
     progress: bool,
-) -> Any:
-    """A new or a given predictor after one run of a recipe, with its record."""
+    optimizer_state: dict[str, Any] | None = None,
+) -> Run:
+    """Trains a new or a given predictor by one run of a recipe, and gives it its record."""
     variants, interrupted, shown = recipe.variants(), False, progress and distributed.rank() == 0
+    if model is None:  # A checkpoint knows which variant won its trial.
+        variants = [variant for variant in variants if is_checkpoint_of(checkpoint, kg, variant, seed)] or variants
+    else:
+        vars(model).pop("fusion_state", None)  # It was fitted for the weights that are about to change.
     if recipe.model.architecture == "rules":
         rules = mine_rules(
             kg.train, getattr(model, "max_length", recipe.model.max_length), seed=seed, progress=progress
         )
         (model := rules if model is None else model).load_state_dict(rules.state_dict())
         model.record = Record.of(kg, recipe, inductive=rules.inductive)  # type: ignore[assignment]
-        return model
+        return Run(model, {})
 
     def trainer_of(variant: Recipe) -> Trainer:
         with seeded(seed, kg.device):
@@ -53,9 +67,12 @@ def trained_once(
                 learn_rules(module, kg, variant, seed, shown)
                 if module.rotate is not None:
                     inner = rotate_recipe(kg, module.rank).changed(val_links=None if kg.val.num_edges else 0)
-                    trained_once(kg, inner, module.rotate.requires_grad_(), seed, None, None, progress)
+                    fit_predictor(kg, inner, module.rotate.requires_grad_(), seed, None, None, progress)
                     module.rotate.requires_grad_(False).record = None
-            return Trainer(task, variant.schedule, seed, optimizer)
+            trainer = Trainer(task, variant.schedule, seed, optimizer)
+        if optimizer_state:
+            load_by_name(trainer.optimizer, module, optimizer_state)
+        return trainer
 
     runs = {variant: trainer_of(variant) for variant in variants}
 
@@ -81,7 +98,14 @@ def trained_once(
         recipe = recipe.changed(optimizer=type(trainer.optimizer).__name__.lower(), lr=trainer.optimizer.defaults["lr"])
     inductive = getattr(trained, "inductive", None)
     trained.record = Record.of(kg, recipe, history=trainer.history, interrupted=interrupted, inductive=inductive)  # type: ignore[assignment]
-    return trained
+    return Run(trained, state_by_name(trainer.optimizer, trainer.module))
+
+
+def is_checkpoint_of(path: str | Path | None, kg: KnowledgeGraph, recipe: Recipe, seed: int) -> bool:
+    """Whether a file is the checkpoint of a new model's run."""
+    if path is None or not Path(path).is_file() or not holds(path, "checkpoint"):
+        return False
+    return about(path)["run"] == run_identity(kg, recipe, seed)
 
 
 def recipe_of(model: Module, recipe: str | Recipe, kg: KnowledgeGraph, settings: dict[str, Any]) -> Recipe:

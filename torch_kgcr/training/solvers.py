@@ -16,9 +16,9 @@ from torch_kgcr.training.loop import seeded
 from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.queries import run_recipe
-from torch_kgcr.training.runs import trained_once
+from torch_kgcr.training.runs import fit_predictor
 from torch_kgcr.training.solver_presets import check_settings, solver_recipe
-from torch_kgcr.training.updating import handed_on
+from torch_kgcr.training.updating import inherited_record
 
 
 def solver_to_train(recipe: str | Recipe, given: object, settings: dict[str, Any]) -> str | None:
@@ -29,7 +29,7 @@ def solver_to_train(recipe: str | Recipe, given: object, settings: dict[str, Any
     return name if learns_from_queries(name) else None
 
 
-def trained_solver(
+def fit_solver(
     name: str,
     kg: KnowledgeGraph,
     recipe: str | Recipe,
@@ -64,6 +64,7 @@ def trained_solver(
     if start is not None:
         for part in solver.modules():  # The new record will have all that the old ones knew.
             vars(part).pop("record", None)
+            vars(part).pop("fusion_state", None)
         solver = solver.bind(kg.train)
     solver = run_recipe(solver, kg, chosen, queries, None, seed, optimizer, checkpoints[0], progress)
     if model is None:
@@ -100,7 +101,7 @@ def _sizes_of(model: Module | None, recipe: Recipe, settings: dict[str, Any]) ->
 
 def _complex(kg: KnowledgeGraph, rank: int, seed: int, checkpoint: Path | None, progress: bool) -> ComplEx:
     recipe = make_recipe("default", kg, architecture="complex", hidden_channels=rank)
-    model = trained_once(kg, recipe, None, seed, None, checkpoint, progress)
+    model = fit_predictor(kg, recipe, None, seed, None, checkpoint, progress).model
     if model.record.interrupted:
         raise KeyboardInterrupt
     return model
@@ -108,6 +109,6 @@ def _complex(kg: KnowledgeGraph, rank: int, seed: int, checkpoint: Path | None, 
 
 def _with_history(old: Record, new: Record, kg: KnowledgeGraph) -> Record:
     """A record that knows what the earlier model saw, and has nothing that was fitted for it."""
-    record = handed_on(old, new, kg, new.recipe)
-    record.calibration, record.solvers = {}, {}
+    record = inherited_record(old, new, kg, new.recipe)
+    record.solvers = {}
     return record

@@ -1,49 +1,100 @@
-"""One graph and one model, for any number of questions."""
+"""Answering questions by name, with reasons."""
 
 from __future__ import annotations
 
+import os
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, TripleIndex
 from torch_kgcr.graph.domains import Domains
+from torch_kgcr.io.files import file_path
+from torch_kgcr.io.questions import read_questions
 from torch_kgcr.io.sheets import with_names
-from torch_kgcr.nn import BeamSearch, CalibratedCQD, Link, Solver, make_solver
-from torch_kgcr.nn.missing.masking import masked
+from torch_kgcr.nn import BeamSearch, CalibratedCQD, Link, Solver
+from torch_kgcr.nn.fusion.calibrator import meaning
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.odds import meaning
-from torch_kgcr.nn.record import record_of
-from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.nn.solvers.search.explanation import Account
-from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query
+from torch_kgcr.query import Entity, Intersection, Negation, Projection, Query, parse_select, to_sparql
 from torch_kgcr.query.graph import QueryGraph
+from torch_kgcr.query.sparql import Select
 from torch_kgcr.query.sparql.terms import RDF_TYPE, local_name
 from torch_kgcr.query.unrolling import simplest
 from torch_kgcr.symbolic.exact import batch_answers
 from torch_kgcr.symbolic.join import Join
 from torch_kgcr.symbolic.reasoning import ReasoningTrees
 from torch_kgcr.workflows.answers import Answer, Answers
-from torch_kgcr.workflows.using import InUse, on_graph
+from torch_kgcr.workflows.common import PathLike
 
 PREDICTED = 10
 MOST_TUPLES = 100_000
 _ONLY_NARROWS = "a type that is no link can only narrow answers that have a link too, as in ?x a :drug ; :treats :flu"
+Question = str | Query
 Allowed = dict[int, set[str]]  # For the place of an answer variable, the entities of its types.
 
 
+class Solving(NamedTuple):
+    """A solver that is ready for questions.
+
+    Attributes:
+        solver: The solver.
+        kg: The graph, under the solver's ids.
+        domains: What the entities' types allow.
+        before_deletion: The graph's links with those that were deleted since the model was trained, if any were.
+        missing: The share of its true links that the graph is supposed to lack, if the scores are calibrated.
+    """
+
+    solver: Solver
+    kg: KnowledgeGraph
+    domains: Domains
+    before_deletion: TripleIndex | None
+    missing: float | None
+
+
 class Asker:
-    """One graph and one model, for any number of questions."""
+    """Answers the questions of one request.
+
+    Args:
+        kg: The graph.
+        index: All its links.
+        domains: Gives what its types allow.
+        solving: Gives the solver, which only predicted answers need. With ``None``, there are none.
+    """
 
     def __init__(
-        self, kg: KnowledgeGraph, model: Any, solver: str | None, settings: dict[str, Any], missing: float
+        self,
+        kg: KnowledgeGraph,
+        index: TripleIndex,
+        domains: Callable[[], Domains],
+        solving: Callable[[], Solving] | None,
     ) -> None:
-        self.kg, self.model, self.solver_name, self.settings = kg, model, solver, settings
-        self.index, self.missing = TripleIndex(kg.full), missing
+        self.kg, self.index, self._get_domains, self._get_solving = kg, index, domains, solving
+
+    def resolve_all(self, questions: PathLike | Sequence[Question], top: int | None) -> list[tuple[Any, ...]]:
+        """The arguments of :meth:`answers` for each of some questions, or for each in a file."""
+        parsed: Sequence[tuple[str, str, Select | Question, dict[str, Any]]]
+        if isinstance(questions, str | os.PathLike):
+            parsed = read_questions(file_path(questions))
+        else:
+            parsed = [
+                (f"question {number}" if len(questions) > 1 else "", one if isinstance(one, str) else "", one, {})
+                for number, one in enumerate(questions, start=1)
+            ]
+        resolved = []
+        for place, text, one, columns in parsed:
+            try:
+                query, limit = (
+                    parse_select(one) if isinstance(one, str) else one if isinstance(one, Select) else (one, None)
+                )
+                resolved.append((*self.resolved(query), top or limit, text or to_sparql(query), columns))
+            except InputError as error:
+                raise InputError(f"{place}: {error}" if place else str(error)) from None
+        return resolved
 
     def resolved(self, query: Query) -> tuple[Query, Allowed]:
         """A query by id. If it asks for a type that is no link, as in ``?x a :drug``, the entities of that type."""
@@ -58,13 +109,14 @@ class Asker:
             allowed[place] = {name for name, own in kg.entities.types.items() if wanted <= set(own)}
         return kg.to_ids(simplest(query)), allowed
 
-    def answers(self, query: Query, allowed: Allowed, top: int | None, text: str) -> Answers:
+    def answers(self, query: Query, allowed: Allowed, top: int | None, text: str, columns: dict[str, Any]) -> Answers:
         """The answers to a resolved query."""
         kg = self.kg
         found = (
             self._tuples(query, allowed, top) if isinstance(query, QueryGraph) else self._entities(query, allowed, top)
         )
-        found.question, found.notes = text, self._objections(query) if kg.entities.types else []
+        found.question, found.columns = text, columns
+        found.notes = self._objections(query) if kg.entities.types else []
         if self._wanted(found, top) > 0:
             found.meaning = self._meaning
         labels = ChainMap(kg.entities.labels, kg.relations.labels)
@@ -74,7 +126,9 @@ class Asker:
 
     def _wanted(self, found: Answers, top: int | None) -> int:
         """How many answers are to be predicted."""
-        return 0 if self.model is None else PREDICTED if top is None else top - sum(answer.known for answer in found)
+        if self._get_solving is None:
+            return 0
+        return PREDICTED if top is None else top - sum(answer.known for answer in found)
 
     def _entities(self, query: Query, allowed: Allowed, top: int | None) -> Answers:
         kg = self.kg
@@ -104,7 +158,7 @@ class Asker:
         found = Answers(_by_name(kg, entities, 1.0, True, Account(links, 1.0, 1.0, 0)) for entities, links in reasons)
         found.variables = [variable.name for variable in query.select] if query.arity > 1 else []
         if (wanted := self._wanted(found, top)) > 0:
-            solver, own, _ = self._solving
+            solver, own, *_ = self._solving
             if not isinstance(solver, BeamSearch):
                 raise InputError(
                     f"{type(solver).__name__} knows trees only; for a cycle or several variables, use a link predictor"
@@ -120,52 +174,26 @@ class Asker:
             found += [_by_name(own, entities, score, False, account) for entities, score, account in best]
         return found
 
-    @cached_property
-    def _domains(self) -> Domains:
-        return Domains(self.kg, self.index)
-
     def _objections(self, query: Query) -> list[str]:
         links = [atom for case in query.cases for atom in case.atoms] if isinstance(query, QueryGraph) else []
         ends = [(end, atom.relation, end is atom.tail) for atom in links for end in atom[::2]]
         ends += [(hop.source, hop.relation, hop.inverse) for hop in query.nodes() if isinstance(hop, Projection)]  # type: ignore[misc]
         size = self.kg.num_relations
         pairs = ((int(end.name), int(rel) + turned * size) for end, rel, turned in ends if isinstance(end, Entity))
-        notes = [note for pair in dict.fromkeys(pairs) if (note := self._domains.objection(*pair))]
-        fits = _possible(query, self._domains).any()
+        notes = [note for pair in dict.fromkeys(pairs) if (note := self._get_domains().objection(*pair))]
+        fits = _possible(query, self._get_domains()).any()
         return notes or ["No entity has a type that fits every relation of the question."] * (not fits)
 
     @cached_property
-    def _in_use(self) -> InUse:
-        return on_graph(self.model, self.kg)
-
-    @cached_property
-    def _before_deletion(self) -> TripleIndex | None:
-        """The graph's links together with those that were deleted since the model was trained, if any were."""
-        deleted = self._in_use.deleted()
-        return TripleIndex(self._in_use.kg.full, deleted.data()) if len(deleted.tails) else None
-
-    @cached_property
-    def _solving(self) -> tuple[Solver, KnowledgeGraph, Domains]:
-        """The solver, the graph under its ids, and what the types allow."""
-        in_use, name, settings = self._in_use, self.solver_name, self.settings
-        model, kg = in_use.model, in_use.kg
-        # What suits a benchmark's strata does not suit a question.
-        if (name or default_solver(model)) == "calibrated" and not isinstance(model, Solver):
-            settings = {"observed_weight": 1.0, "adapters": {}} | settings
-        solver = make_solver(name, model, kg.full, **settings)
-        solver = masked(solver, in_use.deleted())
-        domains = Domains(kg, solver.observed, in_use.absent)
-        if isinstance(solver, BeamSearch):
-            solver.domains = domains
-        if isinstance(solver, CalibratedCQD) and (record := record_of(model)) is not None:
-            solver.odds, solver.missing = record.odds, self.missing
-        return solver, kg, domains
+    def _solving(self) -> Solving:
+        assert self._get_solving is not None
+        return self._get_solving()
 
     @property
     def _meaning(self) -> str:
-        solver = self._solving[0]
-        if isinstance(solver, CalibratedCQD) and solver.odds and solver.observed_weight == 1 and not solver.adapters:
-            return meaning(self.missing, "answer")
+        solver, missing = self._solving.solver, self._solving.missing
+        if missing and isinstance(solver, CalibratedCQD) and solver.observed_weight == 1 and not solver.adapters:
+            return meaning(missing, "answer")
         if not solver.has_truth_values:
             return (
                 "A score is the answer's share of the softmax over all entities. It orders them, and is no probability."
@@ -173,14 +201,14 @@ class Asker:
         return "A score is the solver's truth value, from 0 to 1. It orders the answers, and is no probability."
 
     def _predicted(self, query: Query, settled: list[str], wanted: int) -> list[Answer]:
-        solver, kg, domains = self._solving
+        solver, kg, domains, before_deletion, _ = self._solving
         queries = _encoded(kg, query)
         with evaluating(solver), solver.caching():
             scores = solver.truth(solver(queries).float())[0]
             if not isinstance(solver, BeamSearch):
                 scores = scores * _possible(kg.to_ids(query), domains)
-                if self._before_deletion is not None:  # A learned solver remembers the answers that deleted links gave.
-                    scores[batch_answers(self._before_deletion, queries.batches[0])[1]] = 0
+                if before_deletion is not None:  # A learned solver remembers the answers that deleted links gave.
+                    scores[batch_answers(before_deletion, queries.batches[0])[1]] = 0
             scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
             scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
             entities, chances = entities[scores > 0], scores[scores > 0].tolist()

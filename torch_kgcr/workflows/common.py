@@ -215,13 +215,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def reporting(out: PathLike | None, report: "Report") -> Iterator[None]:
-    """Checks a report's folder before a block, and writes the report as the block leaves it."""
+def reporting(out: PathLike | None, report: "Report | None") -> Iterator[None]:
+    """Checks a report's folder before a block, and writes any report as the block leaves it."""
     from torch_kgcr.report.page import PAGE, check_folder, write_report
 
     with nullcontext() if out is None else writing(Path(out, PAGE)):
         if out is not None and leads():
             check_folder(Path(out))
         yield
-        if out is not None and leads():
+        if out is not None and report is not None and leads():
             log.info("Wrote %s", write_report(Path(out), report))

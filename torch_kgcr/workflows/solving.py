@@ -19,13 +19,13 @@ from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import learns_from_queries
 from torch_kgcr.nn.solvers.factory import default_solver
 from torch_kgcr.symbolic import hardness, sample_queries
-from torch_kgcr.training import Recipe, make_recipe, tune_solver, tune_solvers
-from torch_kgcr.training.measuring import keep, measured
+from torch_kgcr.training import Pipeline, Recipe, make_recipe, tune_solver, tune_solvers
+from torch_kgcr.training.measuring import evaluate_splits, store_metrics
 from torch_kgcr.workflows import common, methods
 from torch_kgcr.workflows.benchmarks import audit_summary
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result
-from torch_kgcr.workflows.predicting import predicted
-from torch_kgcr.workflows.training import link_summary, model_file, trained
+from torch_kgcr.workflows.session import Session
+from torch_kgcr.workflows.training import checkpoint_of, link_summary, model_file, running
 
 
 def evaluate(
@@ -128,7 +128,9 @@ def evaluate_links(
     held_out_links(loaded, kg, split)
     report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
     with common.reporting(out, report):
-        report.link_metrics = metrics = measured(loaded, kg, progress, ("val", "test") if split == "test" else ("val",))
+        report.link_metrics = metrics = evaluate_splits(
+            loaded, kg, progress, ("val", "test") if split == "test" else ("val",)
+        )
     return clock.result(link_summary(metrics) | {"relations": list(metrics[split].relations)}, report, loaded)
 
 
@@ -175,10 +177,11 @@ def run(
         report.classic = hardness(classic, kg.observed("test"), kg.test)
         summary["classic_audit"] = clock.lap(audit_summary(report.classic))
 
-        with trained(kg, chosen, seed, path, progress) as model:
+        pipeline = Pipeline(kg, chosen, seed=seed, checkpoint=checkpoint_of(path), progress=progress)
+        with running(pipeline, path) as model:
             stack.enter_context(common.remembering(model))
-            report.record, report.link_metrics = model.record, (metrics := measured(model, kg, progress))
-            keep(model.record, metrics)
+            report.record, report.link_metrics = model.record, (metrics := evaluate_splits(model, kg, progress))
+            store_metrics(model.record, metrics)
             summary["link_prediction"] = clock.lap(link_summary(metrics))
             val = methods.tuning_queries(kg, test.types, max(1, pairs // 2), seed=seed, progress=progress)
             names = methods.search_solvers(kg, test)
@@ -202,7 +205,7 @@ def run(
             summary["solvers"][name] = clock.lap(found)
         report.comparison = Comparison(report.solvers, seed=seed)
         if not common.is_benchmark(kg):
-            report.predictions = predicted(model, kg, progress=progress)
+            report.predictions = Session(kg, model).find_links(for_report=True, progress=progress)
             summary["predictions"] = clock.lap({"links": report.predictions.links})
         if out is not None and common.has_embeddings(model, kg):
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)

@@ -16,8 +16,8 @@ from torch_kgcr.io.queries import holds_queries
 from torch_kgcr.nn import Solver
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.storage import about, holds
-from torch_kgcr.training.measuring import keep, kept, measured
-from torch_kgcr.training.predictors import training_stages
+from torch_kgcr.training.measuring import evaluate_splits, store_metrics, stored_metrics
+from torch_kgcr.training.pipeline import Pipeline
 from torch_kgcr.training.solvers import solver_to_train
 from torch_kgcr.training.updating import as_trained
 from torch_kgcr.workflows.common import (
@@ -70,8 +70,9 @@ def train(
         settings: Settings of the recipe to change.
 
     Returns:
-        The model, and a summary of its ``val`` and ``test`` metrics, those ``without_mirrors``, and its ``recipe``.
-        With ``all_links``, the metrics are from before the held-out links were added.
+        The model, and a summary of its ``val`` and ``test`` metrics, those ``without_mirrors``, its ``recipe``,
+        and the ``name`` and ``seconds`` of its ``stages``. With ``all_links``, the metrics are from before the
+        held-out links were added.
     """
     clock, kg, path = Clock(), graph_of(graph), None if out is None else Path(out)
     if start is not None and tune:
@@ -90,16 +91,19 @@ def train(
             recipe = training.tune_recipe(
                 kg, recipe, checked("trials", trials, int), seed=seed, progress=progress and leads()
             )
-        with trained(kg, recipe, seed, path, progress, start, all_links, settings, queries) as model:
+        options = {"all_links": all_links, "seed": seed, "checkpoint": checkpoint_of(path), "progress": progress}
+        pipeline = Pipeline(kg, recipe, start=start, queries=queries, **options, **settings)
+        with running(pipeline, path) as model:
             record = model.record
         if not record.all_links:
-            keep(record, measured(model, kg := as_trained(record, kg), progress))
+            store_metrics(record, evaluate_splits(model, kg := as_trained(record, kg), progress))
             if path is not None and leads():
                 save_model(model, path)
-    metrics = kept(record)
+    metrics = stored_metrics(record)
     summary = (
         link_summary(metrics) | {"recipe": record.recipe.settings()} | ({"all_links": True} if record.all_links else {})
     )
+    summary["stages"] = [{"name": stage.name, "seconds": stage.seconds} for stage in pipeline.stages]
     if isinstance(model, Solver):
         summary["val_query_mrr"] = max(row["val_mrr"] for row in record.history)
     return clock.result(summary, new_report(kg, record=record, link_metrics=metrics), model)
@@ -153,43 +157,39 @@ def _finished(path: Path) -> bool:
 
 
 @contextmanager
-def trained(
-    kg: KnowledgeGraph,
-    recipe: str | training.Recipe,
-    seed: int,
-    path: Path | None,
-    progress: bool,
-    start: Any = None,
-    all_links: bool = False,
-    settings: dict[str, Any] | None = None,
-    queries: Any = None,
-) -> Iterator[Any]:
-    """Yields a trained and calibrated model, and saves it as the block leaves it. If that fails, as partial."""
-    checkpoint, aside = (path and path.with_name(path.name + end) for end in (".checkpoint", ".partial"))
-    stages = training_stages(kg, recipe, None, start, all_links, seed, checkpoint, progress, settings or {}, queries)
-    model, whole = next(stages), False
+def running(pipeline: Pipeline, path: Path | None) -> Iterator[Any]:
+    """Yields a pipeline's model, calibrated, and saves it as the block leaves it. If that fails, as partial."""
+    whole = False
     try:
-        if model.record.interrupted:
-            raise KeyboardInterrupt
-        for model in stages:  # noqa: B007
-            pass
-        training.calibrate(model, as_trained(model.record, kg), seed)
+        model = pipeline.run()
+        training.calibrate(model, as_trained(model.record, pipeline.kg), pipeline.seed)
         yield model
         whole = True
     finally:
-        model.record.interrupted = not whole
-        if path and checkpoint and aside and leads():
-            target = aside if not whole and _finished(path) else path
-            ours = target is path or (_replaceable(aside) and not _finished(aside))
-            if ours:
-                save_model(model, target)
-                kind, epochs = "the best" if whole else "a partial model, the best", len(model.record.history)
-                what = "a model of all links" if model.record.all_links and whole else f"{kind} of {epochs} epochs"
-                log.info("Saved %s to %s", what if epochs else "the rules", target)
-            if whole:
-                checkpoint.unlink(missing_ok=True)
-                if aside.is_file() and holds(aside, "model") and not _finished(aside):
-                    aside.unlink()
+        if pipeline.model is not None:
+            pipeline.model.record.interrupted = not whole
+            if path is not None and leads():
+                _save(pipeline.model, path)
+
+
+def checkpoint_of(path: Path | None) -> Path | None:
+    """The checkpoint beside a model's file."""
+    return path and path.with_name(path.name + ".checkpoint")
+
+
+def _save(model: Any, path: Path) -> None:
+    """A partial model never replaces a finished one. A whole one makes the checkpoint and any partial one needless."""
+    whole, partial = not model.record.interrupted, path.with_name(path.name + ".partial")
+    target = partial if not whole and _finished(path) else path
+    if target is path or (_replaceable(partial) and not _finished(partial)):
+        save_model(model, target)
+        kind, epochs = "the best" if whole else "a partial model, the best", len(model.record.history)
+        what = "a model of all links" if model.record.all_links and whole else f"{kind} of {epochs} epochs"
+        log.info("Saved %s to %s", what if epochs else "the rules", target)
+    if whole and (checkpoint := checkpoint_of(path)) is not None:
+        checkpoint.unlink(missing_ok=True)
+        if partial.is_file() and holds(partial, "model") and not _finished(partial):
+            partial.unlink()
 
 
 def link_summary(metrics: dict[str, LinkMetrics]) -> dict[str, Any]:

@@ -1,8 +1,7 @@
 """A model put to use on every link of a graph, which may have changed since it was trained."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -10,18 +9,13 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, random_split, to_data, triples_of
-from torch_kgcr.graph.domains import Domains
 from torch_kgcr.nn import Fusion, KGEModel, Solver
-from torch_kgcr.nn.binding import parts_of
+from torch_kgcr.nn.binding import parts_of, sharing_parameters
 from torch_kgcr.nn.changes import GraphChange
-from torch_kgcr.nn.missing.evidence import LinkEvidence
-from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.odds import Odds
+from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
 from torch_kgcr.nn.predictors.pykeen import check_numbering
 from torch_kgcr.nn.record import Record, record_of
-from torch_kgcr.training.growing import grown_fusion, with_newcomers
-from torch_kgcr.training.measuring import as_fusion
-from torch_kgcr.training.odds import fit_odds
+from torch_kgcr.training.growing import grown_state, with_newcomers
 from torch_kgcr.workflows.common import Model, deletion_note, described_by, loaded, log
 
 
@@ -116,24 +110,6 @@ def _has_same_entities(record: Record, kg: KnowledgeGraph) -> bool:
     return record.align(kg).entities == record.entities and record.compare(kg).kind == "same"
 
 
-class Rater(NamedTuple):
-    """What rates the links that a graph lacks.
-
-    Attributes:
-        kg: The graph, under the model's ids.
-        evidence: Their log-odds.
-        odds: What turns those into probabilities.
-        reliability: How that held on test links, if there were any.
-        change: How the graph differs from the model's, if the model has a record.
-    """
-
-    kg: KnowledgeGraph
-    evidence: LinkEvidence
-    odds: Odds
-    reliability: list[dict[str, float]]
-    change: GraphChange | None
-
-
 def predictor_of(model: Any) -> Any:
     """A link predictor as it is, or the one inside a solver."""
     if isinstance(model, Solver) and not hasattr(model, "model"):
@@ -141,25 +117,47 @@ def predictor_of(model: Any) -> Any:
     return model.model if isinstance(model, Solver) else model
 
 
-@contextmanager
-def rating(model: Any, kg: KnowledgeGraph, progress: bool, only_memorised: bool = False) -> Iterator[Rater]:
-    """Yields a predictor's rater for a graph. What its record lacks for that is fitted on validation links first.
+def is_calibrated(model: Any) -> bool:
+    """Whether a fusion, or the state that a bare predictor keeps, has a calibrator that was fitted."""
+    state = model.fitted_state() if isinstance(model, Fusion) else getattr(model, "fusion_state", {})
+    return bool(state.get("calibrator.num_links", 0) or state.get("calibrator.in_solvers", False))
 
-    It rules out all deleted links or, with ``only_memorised``, those that the model was trained on.
+
+def can_calibrate(model: Any, kg: KnowledgeGraph) -> bool:
+    """Whether a predictor is calibrated, or can be so in little time. An inductive one has slow rows."""
+    if is_calibrated(model):
+        return True
+    record = record_of(model)
+    num_validation_links = kg.val.num_edges if record is None else record.val_links.shape[1]
+    return num_validation_links > 0 and not getattr(model, "inductive", None)
+
+
+def calibrated_fusion(model: Any, kg: KnowledgeGraph, in_use: InUse, progress: bool) -> Fusion:
+    """The fusion of a predictor in use. What is not fitted yet is fitted on validation links, in a copy.
+
+    Args:
+        model: The predictor, as the user gave it.
+        kg: The graph, likewise.
+        in_use: Both under the same ids.
+        progress: Whether to show bars.
     """
-    record, in_use = record_of(model), on_graph(model, kg)
-    used, aligned = in_use.model, in_use.kg
-    if record is not None and record.odds is not None:
-        fusion, odds, reliability = as_fusion(used, aligned), record.odds, record.reliability
-    elif isinstance(model, Fusion) and (record is None and kg.val.num_edges == 0):
-        fusion, odds, reliability = model, Odds(), []
-    else:
-        split = split_for(model, kg)
-        own = as_fusion(model, split)
-        odds, reliability = fit_odds(own, split, progress=progress)
-        fusion = own if used is model else used if own is model else grown_fusion(own, used, aligned)
-    with evaluating(fusion):
-        scorer = fusion.bind(aligned.full)
-        domains = Domains(aligned, scorer.observed, in_use.absent)
-        evidence = LinkEvidence(scorer, domains, progress, in_use.deleted(only_memorised))
-        yield Rater(aligned, evidence, odds, reliability, in_use.change)
+    no_links = to_data(triples_of(in_use.kg.train)[:, :0], in_use.kg.num_nodes, in_use.kg.num_relations)
+    fusion = fusion_around(in_use.model, no_links)
+    if is_calibrated(model):
+        return fusion
+    split = split_for(model, kg)
+    has_first_stage = isinstance(model, Fusion) or hasattr(model, "fusion_state")
+    if has_first_stage and split.val.num_edges == 0:
+        return fusion
+    own, fusion = _with_own_calibrator(fusion_around(model, split.train)), _with_own_calibrator(fusion)
+    fit_on_validation_links(own, split, progress=progress, first_stage=not has_first_stage)
+    parts = ("calibrator.",) if has_first_stage else ("calibrator.", "first_stage.")
+    state = {name: value for name, value in own.fitted_state().items() if name.startswith(parts)}
+    fusion.load_fitted(grown_state(state, fusion.num_relations))
+    return fusion
+
+
+def _with_own_calibrator(fusion: Fusion) -> Fusion:
+    twin = sharing_parameters(fusion)
+    twin.calibrator, twin._kept = deepcopy(fusion.calibrator), None
+    return twin

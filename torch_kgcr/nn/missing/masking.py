@@ -8,8 +8,8 @@ from torch_geometric.data import Data
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.nn.binding import sharing_parameters
+from torch_kgcr.nn.fusion.fusion import Fusion
 from torch_kgcr.nn.predictors.adapt import as_scorer
-from torch_kgcr.nn.predictors.fusion.fusion import Fusion
 from torch_kgcr.nn.predictors.protocol import Scorer
 from torch_kgcr.nn.solvers.protocol import Solver
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.graph.sparse import first_occurrences
-from torch_kgcr.nn.predictors.fusion.vectors import Vectors
+from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.nn.predictors.reasons import Reason
 from torch_kgcr.nn.predictors.rules.grounding import branches
 
@@ -22,12 +22,12 @@ class Likeness(NamedTuple):
     reason: Reason
 
 
-def likenesses(vectors: Vectors, links: Tensor) -> list[Likeness | None]:
+def likenesses(scorer: BoundFusion, links: Tensor) -> list[Likeness | None]:
     """For each of ``[3, E]`` links, the most alike observed link that differs in one end, if the model has vectors."""
     found: list[Likeness | None] = [None] * links.shape[1]
-    if (table := vectors.table) is None:
+    if (table := scorer.entity_table) is None:
         return found
-    index, (head, rel, tail) = vectors.index, links
+    index, (head, rel, tail) = scorer.observed, links
     start, count = index.span(torch.cat([tail, head]), torch.cat([index.invert(rel), rel]))
     owner, position, _ = branches(start, count, torch.full_like(count, _PEERS), start)
     entity, peer, link = torch.cat([head, tail])[owner], index.tails[position], owner % len(head)

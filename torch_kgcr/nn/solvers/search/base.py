@@ -16,9 +16,9 @@ from torch_kgcr.graph.edges import check_ids, sizes_of, to_data, turned_forward
 from torch_kgcr.graph.query_set import pairs_of
 from torch_kgcr.graph.sparse import expand_in_pieces
 from torch_kgcr.memory import block_rows, chunks, fitting
+from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes, scorer_for, sizes_known, unwrapped
-from torch_kgcr.nn.predictors.fusion.fusion import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.solvers.protocol import Link, Solver
 from torch_kgcr.nn.solvers.search.beam import Beam

@@ -11,16 +11,15 @@ from torch.nn import Parameter, ParameterDict
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive
-from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.graph import KnowledgeGraph, to_data
 from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
 from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks
-from torch_kgcr.nn.odds import MISSING, Odds
-from torch_kgcr.nn.predictors.fusion.calibration import Calibration, GraphStatistics
-from torch_kgcr.nn.predictors.fusion.calibration_fit import fit_calibration
-from torch_kgcr.nn.predictors.fusion.fusion import Fusion
+from torch_kgcr.nn.binding import sharing_parameters
+from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
+from torch_kgcr.nn.fusion.fusion import Fusion
+from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.nn.predictors.protocol import Predictor
-from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.solvers.search.base import BEAMS, BeamSearch
 from torch_kgcr.nn.solvers.search.beam import Beam, blocks
@@ -70,22 +69,18 @@ class CalibratedCQD(BeamSearch):
     Args:
         beam: The entities of each variable whose rows are scored. Observed links are followed from all.
         observed_weight: What an observed link is worth. In a negated branch it is worth 1: it rules an answer out.
-        calibration: For a model that is no fusion, a fusion's first stage. By default the one saved with the model.
-            With neither, call :meth:`fit`.
         adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
-            on validation queries. They are in the ``state_dict``, as the calibration is.
-        both_ends: Whether the best links of a row have the mean of their log-odds from the head and from the tail.
-            Those are 64 links of an anchor's row, and fewer of a beam's on a graph of over 2,048 entities. Each takes
-            a row of its own, and that needs ``no_grad``.
+            on validation queries. They are in the ``state_dict``.
+        both_ends: Whether the best links of a row have the mean of their log-odds from the head and from the tail, as
+            in :func:`~torch_kgcr.predict`. Those are 64 links of an anchor's row, and fewer of a beam's on a graph of
+            over 2,048 entities. Each takes a row of its own, and that needs ``no_grad``.
 
     Attributes:
-        odds: If it is set to a model's ``record.odds``, as :func:`~torch_kgcr.ask` does, links are scored from both
-            ends, and have the probabilities of :func:`~torch_kgcr.predict`.
-        missing: The share of its true links that the graph then is supposed to lack.
+        model: The fusion. Any other predictor gets one around it, with what :func:`~torch_kgcr.training.calibrate`
+            fitted for it. If nothing was, call :meth:`fit`.
     """
 
-    odds: Odds | None = None
-    missing = MISSING
+    model: Fusion
     sums_groundings = True
     grid = {"observed_weight": (0.05, 0.2, 1.0), "t_norm": tuple(T_NORMS), "beam": BEAMS}
 
@@ -96,9 +91,8 @@ class CalibratedCQD(BeamSearch):
         beam: int = 64,
         t_norm: str = "product",
         observed_weight: float = 0.2,
-        calibration: Calibration | None = None,
-        adapters: Mapping[str, Tensor | Sequence[Sequence[float]]] | None = None,
         *,
+        adapters: Mapping[str, Tensor | Sequence[Sequence[float]]] | None = None,
         both_ends: bool = False,
         num_relations: int | None = None,
     ) -> None:
@@ -107,16 +101,14 @@ class CalibratedCQD(BeamSearch):
         if not 0 < observed_weight <= 1:
             raise InputError(f"observed_weight must be above 0 and at most 1, got {observed_weight}")
         self.beam, self.observed_weight, self.both_ends = beam, observed_weight, both_ends
-        self.statistics = GraphStatistics(self.observed)
-        if calibration is None and not isinstance(model, Fusion):
-            with self.observed.device:
-                calibration = Calibration(self.num_relations)
-            if (record := record_of(model)) is not None and record.calibration:
-                calibration.load_state_dict(record.calibration)
-        self.calibration = calibration and calibration.to(self.observed.device)
+        self.model = fusion_around(model, self._no_links())
         self.adapters = ParameterDict()
         self._set_adapters(adapters or {})
         self.register_load_state_dict_pre_hook(CalibratedCQD._expect_adapters)
+
+    def _no_links(self) -> Data:
+        """The graph of a fusion that this solver makes. It binds that fusion to its own links for each use."""
+        return to_data(self.observed.keys.new_empty(3, 0), self.num_nodes, self.num_relations)
 
     def _set_adapters(self, adapters: Mapping[str, Tensor | Sequence[Sequence[float]]]) -> None:
         self.adapters.clear()
@@ -127,17 +119,22 @@ class CalibratedCQD(BeamSearch):
     def _expect_adapters(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
         """Which types have an adapter is itself fitted, so a state brings its own."""
         start = f"{prefix}adapters."
-        if self.calibration is None and f"{prefix}calibration.weight" in state:
-            self.calibration = Calibration(self.num_relations).to(self.observed.device)
         self._set_adapters({key.removeprefix(start): value for key, value in state.items() if key.startswith(start)})
 
-    def bind(self, observed: Data) -> Self:
-        solver = super().bind(observed)
-        solver.statistics = GraphStatistics(solver.observed)
+    @property
+    def scorer(self) -> BoundFusion:
+        """The fusion on the observed links."""
+        return self._cached[0] if self._cached else self.model.bound(self.observed)
+
+    def with_scorer(self, scorer: BoundFusion) -> Self:
+        """Returns this solver on a ``scorer`` of its fusion, with that one's links and types."""
+        solver = sharing_parameters(self)
+        solver.model, solver.num_nodes, solver.num_relations = scorer.model, scorer.num_nodes, scorer.num_relations
+        solver.observed, solver.domains, solver._cached = scorer.observed, scorer.domains, (scorer,)
         return solver
 
     def fit(self, train: KnowledgeGraph | Data, val: Data | None = None, *, seed: int = 0) -> Self:
-        """Fits the calibration on validation links, with the training links alone as observed.
+        """Calibrates its predictor on validation links, unless that is a fitted fusion. The predictor does not change.
 
         Args:
             train: A knowledge graph, or its training links.
@@ -147,11 +144,13 @@ class CalibratedCQD(BeamSearch):
         Returns:
             This solver.
         """
-        if isinstance(train, KnowledgeGraph):
-            train, val = train.train, train.val
-        if val is None:
-            raise InputError("fit needs validation links: call fit(kg) or fit(train, val)")
-        self.calibration = fit_calibration(self.model, train, val, self.observed.device, seed)
+        if not isinstance(train, KnowledgeGraph):
+            if val is None:
+                raise InputError("fit needs validation links: call fit(kg) or fit(train, val)")
+            train = KnowledgeGraph(train, val, num_relations=self.num_relations)
+        if not (self.model.evidence and self.model.calibrator.num_links):
+            self.model = Fusion(self.model.model, self._no_links(), evidence=())
+            fit_on_validation_links(self.model, train.to(self.observed.device), seed)
         return self
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
@@ -164,24 +163,9 @@ class CalibratedCQD(BeamSearch):
         Returns:
             ``[B, num_nodes]``: the chance that each link is a missing one. It is 0 for observed links.
         """
-        logits = self._logits(head_index, rel_type)
-        if self.odds is None and not self.both_ends:
-            return logits.sigmoid_()
-        width = _FROM_BOTH_ENDS if self.at_anchors else max(2, 2**17 // self.num_nodes)  # Each takes a row.
-        index, (best, tail) = self.observed, logits.topk(min(_FROM_BOTH_ENDS, width, self.num_nodes))
-        keys, row = index.key(tail, index.invert(rel_type)[:, None]).unique(return_inverse=True)
-        for part in chunks(len(keys), self.block_height):
-            own, back = (row >= part.start) & (row < part.stop), self._logits(*index.split_key(keys[part]))
-            best[own] = (best[own] + back[row[own] - part.start, head_index[:, None].expand_as(row)[own]]) / 2
-        logits.scatter_(1, tail, best)
-        return logits.sigmoid_() if self.odds is None else self.odds(logits, self.missing)
-
-    def _logits(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        if self.calibration is None:
-            self.rows_scored += len(head_index)
-            return self.scorer.logits(head_index, rel_type, self.reranks)  # type: ignore[attr-defined]
-        features = self.statistics.features(self.score_rows(head_index, rel_type), head_index, rel_type)
-        return self.calibration.logits(features, head_index, rel_type)
+        self.rows_scored += len(head_index)
+        width = _FROM_BOTH_ENDS if self.at_anchors else min(_FROM_BOTH_ENDS, max(2, 2**17 // self.num_nodes))
+        return self.scorer.probabilities(head_index, rel_type, self.reranks, width if self.both_ends else 0)
 
     def kind_of(self, hop: Hop) -> Hashable:
         return super().kind_of(hop) if hop.query_type in self.adapters else hop.negated
@@ -199,7 +183,7 @@ class CalibratedCQD(BeamSearch):
         knobs = dict(zip(ADAPTER, row, strict=True))
         evidence = self._predicted(source if isinstance(source, Beam) else self.select(source), hop, knobs)
         if adapter is not None:
-            bias = knobs["predicted_weight"] + knobs["tail_degree"] * self.statistics.degree
+            bias = knobs["predicted_weight"] + knobs["tail_degree"] * self.scorer.statistics.degree
             evidence = _power(evidence, knobs["predicted_sharpness"], bias)
         evidence = self._add_observed(evidence, source, hop, knobs)
         if adapter is not None:
@@ -229,7 +213,7 @@ class CalibratedCQD(BeamSearch):
         return evidence
 
     def _add_observed(self, evidence: Tensor, source: Tensor | Beam, hop: Hop, knobs: dict[str, Tensor]) -> Tensor:
-        index, statistics = self.observed, self.statistics
+        index, statistics = self.observed, self.scorer.statistics
         spans = index.span(source.entity, hop.rel_type) if isinstance(source, Beam) else statistics.span(hop.rel_type)
         flat = evidence.view(-1).clone() if evidence.requires_grad else evidence.view(-1)
         for query, link in expand_in_pieces(*spans):

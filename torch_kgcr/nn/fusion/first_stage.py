@@ -1,4 +1,4 @@
-"""Link scores as probabilities."""
+"""The first stage of a fusion, which gives every tail a logit from its score and from counts."""
 
 from __future__ import annotations
 
@@ -49,20 +49,27 @@ class LinkFeatures(NamedTuple):
 
 
 class GraphStatistics(RelationIndex):
-    """The observed links by relation, and the counts that calibration takes from them."""
+    """The observed links by relation, and the counts that the first stage takes from them."""
 
     degree: Tensor
     log_fan_out: Tensor
 
     def __init__(self, index: TripleIndex) -> None:
         super().__init__(index)
-        self.index = index
         self.register_buffer("degree", tally(index.tails, index.num_nodes).log1p(), persistent=False)
         self.register_buffer("log_fan_out", index.span(self.heads, self.relations())[1].log(), persistent=False)
 
-    def features(self, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
+    @classmethod
+    def of(cls, index: TripleIndex) -> GraphStatistics:
+        """The statistics of an index, which keeps them for the next scorer on it."""
+        if "_statistics" not in vars(index) or vars(index)["_statistics"].degree.device != index.device:
+            with torch.inference_mode(False):
+                vars(index)["_statistics"] = cls(index)
+        return vars(index)["_statistics"]
+
+    def features(self, index: TripleIndex, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""
-        index, size, scores = self.index, len(head_index), scores.contiguous()
+        size, scores = len(head_index), scores.contiguous()
         runs = rel_type.cpu().unique_consecutive(return_counts=True)[1].tolist()
         relations = rel_type[upload([0, *accumulate(runs)][:-1], index.device).long()]
         start, count = index.span(head_index, rel_type)
@@ -88,7 +95,7 @@ class GraphStatistics(RelationIndex):
         )
 
 
-class Calibration(Module):
+class FirstStage(Module):
     r"""The first stage of a :class:`Fusion`: a logistic regression for "this unobserved link is a missing one".
 
     .. math:: p(h, r, t) = \sigma\big((w + w_r)^\top x(h, r, t)\big)
@@ -112,11 +119,7 @@ class Calibration(Module):
         self.register_buffer("weight", torch.tensor(PRIOR).repeat(2 * num_relations, 1))
 
     def forward(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """Returns ``[B, N]`` probabilities from the ``features`` of the rows ``head_index`` and ``rel_type``."""
-        return self.logits(features, head_index, rel_type).sigmoid_()
-
-    def logits(self, features: LinkFeatures, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        """Returns their log-odds, from the same ``features``, ``head_index`` and ``rel_type``."""
+        """Returns ``[B, N]`` log-odds from the ``features`` of the rows ``head_index`` and ``rel_type``."""
         slope, row, tail, pair = (
             self.weight[rel_type].float().split([1, len(ROW_FEATURES), len(TAIL_FEATURES), 2], dim=1)
         )

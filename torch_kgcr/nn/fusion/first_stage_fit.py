@@ -1,4 +1,4 @@
-"""Fitting a calibration on links that the model has not seen."""
+"""Fitting a fusion's first stage on links that its predictor has not seen."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,17 +6,12 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Data
 
-from torch_kgcr.errors import InputError
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.edges import sizes_of
-from torch_kgcr.graph.promise import promising_sample
+from torch_kgcr.graph.prior import MISSING_PER_OBSERVED, sample_by_prior
 from torch_kgcr.memory import block_rows, chunks
-from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.predictors.adapt import scorer_for, sizes_known
-from torch_kgcr.nn.predictors.fusion.calibration import PAIR_FEATURES, PRIOR, ROW_FEATURES, Calibration, GraphStatistics
-from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
+from torch_kgcr.nn.fusion.first_stage import PAIR_FEATURES, PRIOR, ROW_FEATURES, FirstStage, GraphStatistics
+from torch_kgcr.nn.predictors.protocol import Scorer
 
 _TAILS = 16  # Of each row, this many of the best tails are taken, and this many random ones.
 _FEW_LINKS = 1500  # With far fewer, counts hardly change the order of the scores.
@@ -49,11 +44,11 @@ class Sample(NamedTuple):
         return (Sample(*(column[part] for column in self)) for part in chunks(len(self.rel), 2**15))
 
     def logits(self, weight: Tensor) -> Tensor:
-        """The log-odds of each link under a calibration's weights."""
+        """The log-odds of each link under the first stage's weights."""
         return (self.features * weight[self.rel]).sum(1)
 
     def loss(self, weight: Tensor) -> float:
-        """The weighted log-loss of a calibration's weights."""
+        """The weighted log-loss of the first stage's weights."""
         return float(
             sum(
                 F.binary_cross_entropy_with_logits(piece.logits(weight), piece.label, piece.weight, reduction="sum")
@@ -70,26 +65,16 @@ class Rows(NamedTuple):
     weight: Tensor
 
 
-def fit_calibration(model: Predictor, train: Data, val: Data, device: torch.device, seed: int = 0) -> Calibration:
-    """The calibration of a model by itself, on validation links."""
-    _, num_relations = sizes_of(train, val, num_relations=sizes_known(model)[1])
-    observed, held_out = (TripleIndex(data, num_relations=num_relations).to(device) for data in (train, val))
-    if len(held_out.keys) == 0:
-        raise InputError("the graph has no validation links to fit the calibration on")
-    with evaluating(model), device:
-        calibration = Calibration(num_relations)
-        sample = sample_links(scorer_for(model, observed.data()), observed, held_out, seed)
-        calibration.weight.copy_(fitted_weights(sample, num_relations)[1])
-    return calibration
+def fit_first_stage(
+    predictor: Scorer, observed: TripleIndex, held_out: TripleIndex, rows: int, seed: int, joined: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Fits two sets of weights: one that keeps the order of the predictor's scores, and one that may change it.
 
-
-def fitted_weights(sample: Sample, num_relations: int, joined: bool = True) -> tuple[Tensor, Tensor]:
-    """The weights of a calibration that keeps the order of the scores, and those of one that may change it.
-
-    The second is fitted on three quarters of the rows, which picks the shrinkage, and then again on all. What changes
-    the order is pulled to zero the harder, the fewer links there are.
+    The shrinkage is chosen on a quarter of the rows. The weights that change the order are pulled to zero the harder,
+    the fewer links there are.
     """
-    size = 2 * num_relations
+    sample = _sample_links(predictor, observed, held_out, rows, seed)
+    size = 2 * observed.num_relations
     reorders = torch.arange(len(PRIOR), device=sample.rel.device) > len(ROW_FEATURES)
     if not joined:
         sample.features[:, -len(PAIR_FEATURES)] = 0
@@ -106,32 +91,33 @@ def sample_rows(
     """At most ``most`` rows with a held-out link, and ``others`` times as many of the rest."""
     drawn = torch.randperm(len(held_out.keys), generator=generator, device="cpu")[:most].to(observed.device)
     every = torch.arange(2 * observed.num_relations, device=observed.device)
-    *rest, weight = promising_sample(observed, every, max(400, int(others * len(drawn))), generator, held_out)
+    *rest, weight = sample_by_prior(observed, every, max(400, int(others * len(drawn))), generator, held_out)
     head, rel = (torch.cat(pair) for pair in zip(observed.split_key(held_out.keys[drawn]), rest, strict=True))
     weight = torch.cat([weight.new_ones(len(drawn)), weight * len(drawn) / len(held_out.keys)])
     order = rel.argsort(stable=True)
     return Rows(head[order], rel[order], weight[order])
 
 
-def odds_against(observed: TripleIndex, held_out: TripleIndex) -> float:
+def negative_weight(observed: TripleIndex, held_out: TripleIndex) -> float:
     """The factor on a false link's weight, under which the held-out links stand for a tenth of all links."""
-    return 9 * len(held_out.tails) / max(1, len(observed.tails))
+    return len(held_out.tails) / max(1, len(observed.tails)) / MISSING_PER_OBSERVED
 
 
-def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, seed: int) -> Sample:
+def _sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, most: int, seed: int) -> Sample:
     """Unobserved links of the rows of :func:`sample_rows`."""
     generator, device, size = torch.Generator().manual_seed(seed), observed.device, observed.num_nodes
-    head, rel, row_weight = sample_rows(observed, held_out, max(500, min(8000, 10**9 // (2 * size))), 1, generator)
+    head, rel, row_weight = sample_rows(observed, held_out, most, 1, generator)
     fold = torch.randint(4, head.shape, generator=generator, device="cpu").to(device)
     random_tails = torch.randint(size, (len(head), _TAILS), generator=generator, device="cpu").to(device)
 
     # Written in place: small results, kept between large blocks, would pin the heap.
-    statistics, filled = GraphStatistics(observed), 0
+    statistics, filled = GraphStatistics.of(observed), 0
     room = len(head) * (2 * _TAILS + 1) + int(held_out.span(head, rel)[1].sum())
     new = row_weight.new_empty
     sample = Sample(new(room, len(PRIOR)), rel.new_empty(room), new(room), new(room), new(room, dtype=torch.int8))
     for rows in chunks(len(head), block_rows(2 * size, device, at_least=128)):
-        features = statistics.features(scorer.score_tails(head[rows], rel[rows]).float(), head[rows], rel[rows])
+        scores = scorer.score_tails(head[rows], rel[rows]).float()
+        features = statistics.features(observed, scores, head[rows], rel[rows])
         # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
         weight = torch.zeros_like(features.scores)
         weight.scatter_add_(1, random_tails[rows], weight.new_full((len(weight), _TAILS), size / _TAILS))
@@ -141,14 +127,14 @@ def sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, s
         row, tail = weight.nonzero().T
         row, tail = (ids[features.scores[row, tail] > -torch.inf] for ids in (row, tail))
         label = held_out.contains(head[rows][row], rel[rows][row], tail).float()
-        design = Calibration.design(features, head[rows], row, tail)
+        design = FirstStage.design(features, head[rows], row, tail)
         part = design, rel[rows][row], label, weight[row, tail] * row_weight[rows][row], fold[rows][row]
         for column, values in zip(sample, part, strict=True):
             column[filled : filled + len(row)] = values
         filled += len(row)
     sample = Sample(*(column[:filled] for column in sample))
     return sample._replace(
-        weight=sample.weight.where(sample.label > 0, sample.weight * odds_against(observed, held_out))
+        weight=sample.weight.where(sample.label > 0, sample.weight * negative_weight(observed, held_out))
     )
 
 

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import Embedding, Linear, Module
 
-from torch_kgcr.nn.predictors.fusion.shortlist import FEATURES
-
 
 class Reranker(Module):
     """Two hidden layers, of which the second also sees the row's maximum, and a linear term for each relation.
@@ -20,13 +18,13 @@ class Reranker(Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, num_relations: int, width: int = 64) -> None:
+    def __init__(self, num_relations: int, num_features: int, width: int = 64) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(len(FEATURES)))
-        self.register_buffer("scale", torch.ones(len(FEATURES)))
-        self.first, self.second, self.last = Linear(len(FEATURES), width), Linear(width, width), Linear(width, 1)
+        self.register_buffer("mean", torch.zeros(num_features))
+        self.register_buffer("scale", torch.ones(num_features))
+        self.first, self.second, self.last = Linear(num_features, width), Linear(width, width), Linear(width, 1)
         self.context = Linear(width, width, bias=False)
-        self.shift, self.slope = Embedding(2 * num_relations, width), Embedding(2 * num_relations, len(FEATURES) + 1)
+        self.shift, self.slope = Embedding(2 * num_relations, width), Embedding(2 * num_relations, num_features + 1)
         for parameter in (*self.last.parameters(), self.shift.weight, self.slope.weight):
             torch.nn.init.zeros_(parameter)
 

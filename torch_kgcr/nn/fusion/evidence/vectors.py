@@ -1,39 +1,49 @@
-"""What a factorisation knows about a link beyond its score."""
+"""The evidence of a factorisation's vectors, beyond its score."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import places
 from torch_kgcr.graph.syncs import merge_repeats, tally, totals
 from torch_kgcr.memory import block_rows, chunks
+from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, register_evidence
 from torch_kgcr.nn.predictors.protocol import Scorer
 from torch_kgcr.nn.predictors.rules.grounding import branches
 from torch_kgcr.nn.vectors import as_real
 
-OF_VECTORS = (
-    "inverse score",
-    "inverse logsumexp",
-    "inverse log-softmax",
-    "cosine to the head",
-    "mean cosine to observed tails",
-    "best cosine to observed tails",
-    "best cosine of the head to the tail's heads",
-)
 _NEIGHBORS, _MAIN_HEADS = 16, 256
 
 
-class Vectors:
-    """The entity vectors of a scorer on a graph. A scorer without factors has none, and its features are zero."""
+def entity_table(scorer: Scorer, device: torch.device) -> Tensor | None:
+    """The ``[N, d]`` real vectors of a scorer's entities, or ``None`` if it has no factors."""
+    every = torch.arange(scorer.num_nodes, device=device)
+    try:
+        return as_real(scorer.factors(every, every[:1], every[:1])[0]).float()
+    except InputError:
+        return None
 
-    def __init__(self, scorer: Scorer, index: TripleIndex) -> None:
-        self.scorer, self.index, self.table = scorer, index, None
-        every = torch.arange(index.num_nodes, device=index.device)
-        try:
-            self.table = as_real(scorer.factors(every, every[:1], every[:1])[0]).float()
-        except InputError:
+
+@register_evidence("vectors")
+class VectorEvidence(EvidenceSource):
+    """The score of the inverse link, and cosines between the entities. All are 0 for a predictor without factors."""
+
+    names = (
+        "inverse score",
+        "inverse logsumexp",
+        "inverse log-softmax",
+        "cosine to the head",
+        "mean cosine to observed tails",
+        "best cosine to observed tails",
+        "best cosine of the head to the tail's heads",
+    )
+
+    def prepare(self, scorer: Any) -> None:
+        index, self.predictor, self.table = self.observed, scorer.predictor, scorer.entity_table
+        if self.table is None:
             return
         self.length = self.table.norm(dim=1).clamp(min=1e-12)
         # The heads with most links of each relation stand for all in the softmax of an inverse link.
@@ -43,11 +53,10 @@ class Vectors:
         order = order[places(rel[order]) < _MAIN_HEADS]
         self.main_heads = head[order].split(tally(rel[order], 2 * index.num_relations).tolist())
 
-    def features(self, head: Tensor, rel: Tensor, tail: Tensor) -> list[Tensor]:
-        """The ``[B, K]`` features ``OF_VECTORS`` of ``[B, K]`` tails."""
+    def features(self, rows: CandidateRows, tail: Tensor) -> list[Tensor]:
         if (table := self.table) is None:
-            return [tail.new_zeros(())] * len(OF_VECTORS)
-        index = self.index
+            return [tail.new_zeros(())] * len(self.names)
+        index, head, rel = self.observed, rows.head, rows.rel
         start, count = index.span(head, rel)
         back, heads = index.span(tail.flatten(), index.invert(rel)[:, None].expand_as(tail).flatten())
         num_tails, num_heads = totals(count.clamp(max=_NEIGHBORS), heads.clamp(max=2 * _NEIGHBORS))
@@ -56,7 +65,7 @@ class Vectors:
         probes = table.new_zeros(len(head), 1 + _NEIGHBORS, table.shape[1])
         probes[:, 0], probes[row, 1 + places(row)] = self._backwards(head, rel), table[known] / self.length[known, None]
         parts = chunks(len(head), block_rows(4 * tail.shape[1] * table.shape[1], tail.device))
-        products = torch.cat([F.embedding(tail[rows], table) @ probes[rows].transpose(1, 2) for rows in parts])
+        products = torch.cat([F.embedding(tail[part], table) @ probes[part].transpose(1, 2) for part in parts])
         inverse, cosines = products[..., 0], products[..., 1:] / self.length[tail, None]
 
         total = self._inverse_totals(rel, tail)
@@ -89,5 +98,5 @@ class Vectors:
 
     def _backwards(self, head: Tensor, rel: Tensor) -> Tensor:
         """Vectors whose product with an entity's is the score of the inverse link from that entity to the head."""
-        _, inverse, target = self.scorer.factors(head, self.index.invert(rel), head)
+        _, inverse, target = self.predictor.factors(head, self.observed.invert(rel), head)
         return as_real((inverse * target).conj()).float()
