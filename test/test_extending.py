@@ -165,7 +165,7 @@ def test_all_that_a_solver_has_fitted_is_in_its_state_dict(model, umls):
     other.load_state_dict(fitted.state_dict())
     assert torch.equal(other(queries), fitted(queries))
     known = umls.observed("test")
-    anew = CalibratedCQD(model, known, calibration=fitted.calibration, adapters=fitted.adapters)
+    anew = CalibratedCQD(fitted.model, known, adapters=fitted.adapters)
     assert torch.equal(fitted.bind(known)(queries), anew(queries)) and torch.equal(other(queries), fitted(queries))
 
 

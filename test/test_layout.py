@@ -63,10 +63,3 @@ def test_the_oldest_versions_that_ci_tries_are_those_that_we_declare():
         }
 
     assert versions(declared, ">=") == versions((ROOT / ".ci/oldest.txt").read_text().splitlines(), "==")
-
-
-def test_public_names_that_moved_keep_their_old_place_too():
-    from torch_kgcr import evaluation, explain, training, workflows
-
-    assert (evaluation.tune_solver, explain.ask) == (training.tune_solver, workflows.ask)
-    assert (explain.Answer, explain.Answers) == (workflows.Answer, workflows.Answers)

@@ -17,18 +17,18 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     Args:
         name: The setting's name.
         value: Its value. A whole float may stand for an ``int``, and infinity for no limit, which is ``None``.
-        kind: ``bool``, ``int``, ``float`` or ``str``; one of those or ``None``; or a ``tuple[kind, ...]``.
+        kind: ``bool``, ``int``, ``float``, ``str`` or a ``tuple[kind, ...]``; or one of those or ``None``.
 
     Returns:
         The value.
     """
-    if get_origin(kind) is tuple:
-        items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
-        return tuple(checked(f"each of {name}", item, get_args(kind)[0]) for item in items)
     if isinstance(kind, UnionType):
         (kind,) = set(get_args(kind)) - {NoneType}
         if value is None or (kind is int and isinstance(value, float) and value == math.inf):
             return None
+    if get_origin(kind) is tuple:
+        items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else value
+        return tuple(checked(f"each of {name}", item, get_args(kind)[0]) for item in items)
     is_number = isinstance(value, Real) and not math.isnan(value)
     if kind is bool and (value is None or (is_number and value in (0, 1))):
         return bool(value)

@@ -69,7 +69,7 @@ def test_one_file_is_split_by_its_own_seed(cli, umls, tmp_path):
         "train", graph, "--out", path, "--recipe", "n3", "--epochs", 1, "--hidden-channels", 4, "--seed", 5
     )
     assert set(result["val"]) == METRICS and [file.name for file in path.parent.iterdir()] == ["m"]
-    assert load_model(path).record.calibration
+    assert load_model(path).fusion_state["calibrator.num_links"] > 0
     assert "balanced" in cli("evaluate", graph, "--model", path, "--types", "1p", "--pairs", 5, "--seed", 9)
     assert "--split-seed" in cli.error("evaluate", graph, "--model", path, "--split-seed", 1)
     own, built_in = (cli.json("ask", source, QUESTION) for source in (graph, "umls"))

@@ -21,7 +21,7 @@ from torch_kgcr import (
     storage,
     train,
 )
-from torch_kgcr.migrations import FORMAT_1_SETTINGS
+from torch_kgcr.migrations import _FORMAT_1_SETTINGS as FORMAT_1_SETTINGS
 from torch_kgcr.nn import ComplEx, make_solver
 from torch_kgcr.training import Trainer
 
@@ -30,7 +30,7 @@ def test_a_model_keeps_its_scores_record_and_calibration(model, model_file, umls
     loaded = load_model(model_file)
     assert evaluate_links(loaded, umls) == evaluate_links(model, umls)
     assert (loaded.record.recipe, loaded.record.history) == (model.record.recipe, model.record.history)
-    assert torch.equal(loaded.record.calibration["weight"], model.record.calibration["weight"])
+    torch.testing.assert_close(loaded.fusion_state, model.fusion_state, atol=0, rtol=0)
 
 
 def test_names_that_look_missing_survive(tmp_path):
@@ -115,7 +115,7 @@ def test_a_rule_out_of_range_is_refused_before_it_is_followed(tmp_path):
 def test_a_loaded_model_leaves_its_file_unmapped_so_that_windows_can_replace_it(model_file, tmp_path):
     path = shutil.copy(model_file, tmp_path / "m")
     loaded = load_model(path)
-    assert loaded.record.calibration and str(path) not in Path("/proc/self/maps").read_text()
+    assert loaded.fusion_state and str(path) not in Path("/proc/self/maps").read_text()
 
 
 def test_a_file_of_format_1_opens():
@@ -123,7 +123,7 @@ def test_a_file_of_format_1_opens():
     model = load_model(Path(__file__).with_name("format-1.safetensors"))
     assert model(*torch.tensor([[0], [1], [7]])).item() == 2 * 0.5 * 2
     assert (model.record.entities[7], model.record.links.shape, len(model.record.history)) == ("e7", (3, 14), 2)
-    assert model.record.calibration["weight"].shape == (4, 12) and model.record.solvers == {"cqd": {"beam": 3}}
+    assert model.fusion_state["first_stage.weight"].shape == (4, 12) and model.record.solvers == {"cqd": {"beam": 3}}
 
 
 FORMAT_1 = Path(__file__).with_name("format-1")
@@ -170,6 +170,6 @@ def test_a_solver_is_saved_with_its_settings_links_and_all_that_it_fitted(name, 
 
 def test_a_run_on_a_large_graph_goes_on_with_the_batches_that_it_began_with(tmp_path):
     kg, settings = read_graph(FORMAT_1 / "benchmark"), {"hidden_channels": 2, "alternatives": (), "max_length": 1}
-    begun = train(kg, epochs=1, checkpoint=tmp_path / "c", **FORMAT_1_SETTINGS | settings)
+    begun = train(kg, epochs=1, fusion=False, checkpoint=tmp_path / "c", **FORMAT_1_SETTINGS | settings)
     resumed = train(kg, epochs=2, checkpoint=tmp_path / "c", **settings)
     assert resumed.record.history[0] == begun.record.history[0] and resumed.record.recipe.batch_size == 500

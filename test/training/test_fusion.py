@@ -1,11 +1,12 @@
 import random
+import re
 from copy import deepcopy
+from unittest.mock import patch
 
 import pytest
 import torch
 from oracles import TableModel, graph_of, links_of, random_links
 from torch_geometric.nn import kge
-from torch_kgcr.training.aside import set_aside
 
 from torch_kgcr import (
     InputError,
@@ -21,9 +22,11 @@ from torch_kgcr import (
     train,
 )
 from torch_kgcr.graph import triples_of
-from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, Fusion, make_solver
-from torch_kgcr.nn.fusion.evidence.vectors import OF_VECTORS, Vectors
-from torch_kgcr.training import calibrate, fit_fusion, make_recipe
+from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, EvidenceSource, Fusion, make_solver, register_evidence
+from torch_kgcr.nn.fusion.calibrator import interpolated
+from torch_kgcr.training import Pipeline, fit_fusion, make_recipe
+from torch_kgcr.training.holdout import hold_out_training_links
+from torch_kgcr.training.reranking import shortlists
 
 QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
 HEAD, REL = torch.tensor([0, 5, 5, 17]), torch.tensor([1, 50, 3, 1])
@@ -40,15 +43,16 @@ def test_only_the_default_recipe_without_an_architecture_is_a_fusion(umls):
     assert not any(make_recipe(name, umls, **settings).fusion for name, settings in others)
 
 
-def test_a_fusion_holds_the_plain_model_and_beats_it(fusion, umls):
-    plain = train(umls, "n3", **QUICK | {"fusion": False})
-    assert torch.equal(fusion.node_emb.weight, plain.node_emb.weight)
+def test_a_fusion_holds_an_embedding_of_all_training_links_and_beats_it(fusion, umls):
+    plain = fusion.model
+    assert fusion.node_emb is plain.node_emb and torch.equal(plain.record.links, triples_of(umls.train))
+    assert [row["epoch"] for row in fusion.record.history] == [1, 2]  # One without the holdout links, and one with.
     assert N3(1)(fusion, HEAD, REL, HEAD) == N3(1)(plain, HEAD, REL, HEAD)
     assert evaluate_links(fusion, umls)["mrr"] > evaluate_links(plain, umls)["mrr"] + 0.1
 
 
 def test_a_fusion_that_was_never_shown_the_test_links_does_as_well_on_them(fusion, umls):
-    """They only filter the validation ranks that choose the epoch and the trust."""
+    """They only filter the validation ranks, and the calibrator's sample of false links."""
     blind = train(
         umls.with_splits([triples_of(umls.train), triples_of(umls.val), triples_of(umls.test)[:, :0]]), "n3", **QUICK
     )
@@ -56,26 +60,28 @@ def test_a_fusion_that_was_never_shown_the_test_links_does_as_well_on_them(fusio
     assert torch.equal(blind.rules.weight, fusion.rules.weight) and fusion.fitted_on.numel() == 0
 
 
-def test_the_stand_in_never_sees_the_links_that_are_fitted_on(umls):
-    part, aside = set_aside(umls, 0)
-    aside = set(map(tuple, aside.T.tolist()))
-    assert set(links_of(part.train)) == set(links_of(umls.train)) - aside and 450 < len(aside) < 600
+def test_the_holdout_model_never_sees_the_links_that_are_fitted_on(umls):
+    holdout = hold_out_training_links(umls, 0)
+    held = set(map(tuple, holdout.fitting.T.tolist()))
+    assert set(links_of(holdout.graph.train)) == set(links_of(umls.train)) - held and 450 < len(held) < 600
 
 
 @pytest.mark.parametrize("joined", [True, False])
-def test_links_are_set_aside_as_the_validation_links_were_cut(joined):
+def test_links_are_held_out_as_the_validation_links_were_cut(joined):
     pairs = {(h, t) for h, _, t in random_links(random.Random(0), 300, 1, 3000) if h < t}
     links = [(h, r, t) for h, t in sorted(pairs) for r in (0, 1)]
     held = set(links[::21]) if joined else {link for link in links if (link[0] + link[2]) % 10 == 0}
-    part, aside = set_aside(KnowledgeGraph(graph_of(set(links) - held, 300, 2), graph_of(held, 300, 2)), 0)
-    share = TripleIndex(part.train).contains(aside[0], 1 - aside[1], aside[2]).float().mean()
+    kg = KnowledgeGraph(graph_of(set(links) - held, 300, 2), graph_of(held, 300, 2))
+    part, (head, rel, tail), *_ = hold_out_training_links(kg, 0)
+    share = TripleIndex(part.train).contains(head, 1 - rel, tail).float().mean()
     assert share > 0.7 if joined else share == 0
 
 
 @torch.no_grad()
 def test_the_probabilities_are_those_of_a_graph_that_lacks_a_tenth(fusion, umls):
-    head, rel = torch.cartesian_prod(torch.arange(135), torch.arange(46)).T
-    chances = fusion.record.odds.hidden(fusion.bound().logits(head, rel, rerank=True)).sigmoid()
+    links = torch.cartesian_prod(torch.arange(135), torch.arange(46), torch.arange(135)).T
+    chances = interpolated(fusion.bound().link_logits(links)[0], fusion.calibrator.curve).sigmoid().view(-1, 135)
+    head, rel, _ = links[:, ::135]
     false = chances.index_put(TripleIndex(umls.full).lookup(head, rel), torch.tensor(0.0))
     found = chances[TripleIndex(umls.test).lookup(head, rel)].mean()
     # Calibrated chances miss as much of the true links as they put on false ones.
@@ -100,12 +106,12 @@ def test_scores_depend_on_neither_batch_budget_nor_cache_and_have_a_gradient(bud
 
 @torch.no_grad()
 def test_the_inverse_score_is_that_of_the_link_turned_around(umls):
-    model, tail = ComplEx(135, 46, 4, init_scale=1.0), torch.arange(135).expand(4, -1)
-    found = dict(zip(OF_VECTORS, Vectors(model, TripleIndex(umls.train)).features(HEAD, REL, tail), strict=True))
-    expected = model(tail, (REL[:, None] + 46) % 92, HEAD[:, None])
-    torch.testing.assert_close(found["inverse score"], expected, atol=1e-4, rtol=1e-4)
+    model, names = ComplEx(135, 46, 4, init_scale=1.0), ["cosine to the head", "inverse score"]
+    (tail, features, logit), _ = Fusion(model, umls.train, evidence={"vectors": names}).bound().shortlisted(HEAD, REL)
     vectors = model.node_emb.weight
-    torch.testing.assert_close(found["cosine to the head"], torch.cosine_similarity(vectors[HEAD, None], vectors, 2))
+    cosine = torch.cosine_similarity(vectors[HEAD, None], vectors[tail], 2)
+    expected = torch.stack([cosine, model(tail, (REL[:, None] + 46) % 92, HEAD[:, None])], dim=2)
+    torch.testing.assert_close(features, expected * logit.isfinite()[..., None], atol=1e-4, rtol=1e-4)
 
 
 @torch.no_grad()
@@ -160,18 +166,63 @@ def test_with_few_links_no_protein_is_ranked_among_the_drugs(val_links):
         assert best.max() < 100
 
 
-def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(fusion, umls, tmp_path, interrupt_epoch):
-    epochs = interrupt_epoch(4)
-    partial = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
+@pytest.mark.parametrize(("stage", "repeated"), [("fit_reranker", 0), ("fit_calibrator", 0), ("mine_rules", 1)])
+def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(stage, repeated, fusion, umls, tmp_path):
+    with patch(f"torch_kgcr.training.fusion.{stage}", side_effect=KeyboardInterrupt):
+        partial = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
     assert isinstance(partial, ComplEx) and partial.record.interrupted
-    resumed = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
-    assert epochs[:5] == [0, 1, 0, 1, 1] and [path.name for path in tmp_path.iterdir()] == ["c"]
+    with patch("torch_kgcr.training.fusion.shortlists", side_effect=shortlists) as gathering:
+        resumed = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
+    assert gathering.called == repeated and [path.name for path in tmp_path.iterdir()] == ["c"]
     torch.testing.assert_close(resumed.state_dict(), fusion.state_dict(), atol=0, rtol=0)
-    calibrate(resumed, umls)
-    assert torch.equal(resumed.record.calibration["weight"], fusion.calibration.weight)
 
 
-def test_a_graph_with_too_few_links_to_set_aside_keeps_the_embeddings_order():
+def test_a_checkpoint_of_all_training_links_is_finished_and_gets_a_holdout_model(umls, tmp_path, interrupt_epoch):
+    """Release 0.2.0 began a fusion in that way."""
+    train(umls, "n3", checkpoint=tmp_path / "c", **QUICK | {"fusion": False, "epochs": 1})
+    plain, begun = train(umls, "n3", **QUICK | {"fusion": False}), interrupt_epoch(None)
+    fusion = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
+    assert begun[:3] == [1, 0, 1] and torch.equal(fusion.node_emb.weight, plain.node_emb.weight)
+    assert fusion.fitted_on.numel() == 0 < fusion.trust
+
+
+def test_a_pipeline_names_and_times_its_stages(umls):
+    pipeline = Pipeline(umls, "n3", all_links=True, hidden_channels=4, epochs=1)
+    assert repr(pipeline) == "1. Train the predictor\n2. Measure the model\n3. Train on all links"
+    assert pipeline.run().record.all_links and re.fullmatch(r"(\d\. [\w ]+: [\d.]+ s\s?){3}", repr(pipeline))
+
+
+@register_evidence("answer key")
+class AnswerKey(EvidenceSource):
+    """It knows that a true tail is 7 more than its head, which no other source can tell."""
+
+    names = ("is 7 more",)
+
+    def propose(self, rows):
+        tail = (rows.head + 7 - 14 * rows.rel) % 400
+        yield torch.arange(len(tail)) * 400 + tail, torch.ones(len(tail))
+
+    def features(self, rows, tail):
+        return (tail == (rows.head + 7 - 14 * rows.rel)[:, None] % 400)[..., None]
+
+
+def test_a_new_source_proposes_tails_is_saved_by_name_and_may_gain_features(tmp_path, monkeypatch):
+    links = [(i, 0, (i + 7) % 400) for i in range(400)]
+    kg = KnowledgeGraph(*(graph_of(part, 400, 1) for part in (links[80:], links[:40], links[40:80])))
+    monkeypatch.setattr("torch_kgcr.training.reranking.EPOCHS", 15)
+    model = train(kg, "n3", evidence=["scores", "answer key"], **QUICK)
+    assert evaluate_links(model, kg)["mrr"] > 0.9 > 0.2 > evaluate_links(model.model, kg)["mrr"]
+
+    save_model(model, tmp_path / "m")
+    expected, features = model.score_tails(HEAD, REL % 2), AnswerKey.features
+    monkeypatch.setattr(AnswerKey, "names", ("new", "is 7 more"))
+    monkeypatch.setattr(AnswerKey, "features", lambda self, rows, tail: [tail, features(self, rows, tail)[..., 0]])
+    assert torch.equal(load_model(tmp_path / "m").score_tails(HEAD, REL % 2), expected)
+    with pytest.raises(InputError, match="unknown evidence source 'rule'; did you mean 'rules'"):
+        train(kg, evidence=["rule"])
+
+
+def test_a_graph_with_too_few_links_to_hold_out_keeps_the_embeddings_order():
     kg = read_graph({"train": [("a", "r", "b"), ("b", "r", "c")], "val": [("a", "r", "c")], "test": [("c", "r", "a")]})
     model = train(kg, epochs=1, hidden_channels=2)
     assert model.trust == 0 and evaluate_links(model, kg) == evaluate_links(model.model, kg)

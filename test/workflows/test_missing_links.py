@@ -11,16 +11,10 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from oracles import TableModel, graph_of
 from torch_geometric.nn import kge
-from torch_kgcr.training.odds import fit_odds
 
-from torch_kgcr import InputError, KnowledgeGraph, ask, export, predict, read_graph, save_model, score, train, workflows
+from torch_kgcr import InputError, ask, export, predict, read_graph, save_model, score, train, workflows
 from torch_kgcr.evaluation.classification import auc, best_threshold, cross_validated, verdicts
-from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.prior import sample_by_prior
-from torch_kgcr.nn import Fusion
-from torch_kgcr.nn.fusion.calibrator import Odds
 from torch_kgcr.training import Recipe
 
 ROLES = ["head", "relation", "tail"]
@@ -197,40 +191,6 @@ def test_auc_and_thresholds_by_hand():
     rng = np.random.default_rng(0)
     noise = rng.random(600), rng.integers(100, size=600), rng.random(600) < 0.5
     assert (cross_validated(*noise) == noise[2]).mean() < 0.56
-
-
-@pytest.mark.parametrize("val_share", [0.03, 0.2])
-def test_a_probability_is_the_true_chance_whatever_the_size_of_the_validation_split(val_share):
-    """Links are drawn with known chances, and a tenth is lost. The model knows the chances, on a scale of its own."""
-    chance = torch.sigmoid(torch.randn(250, 250) * 2 - 3).fill_diagonal_(0)
-    links = (torch.rand(250, 250) < chance).nonzero()
-    links = links[torch.randperm(len(links))][len(links) // 10 :].tolist()
-    links = [(head, 0, tail) for head, tail in links]
-    cut = int(val_share * len(links))
-    kg = KnowledgeGraph(graph_of(links[cut:], 250, 1), graph_of(links[:cut], 250, 1))
-    logits = chance.logit(1e-9)
-    fusion = Fusion(TableModel(0.7 * torch.stack([logits, logits.T], dim=1) - 3), kg.train)
-    fusion.calibration.weight[:, 1:] = 0
-    odds, reliability = fit_odds(fusion, kg)
-    wanted = torch.tensor([0.1, 0.3, 0.6, 0.8])
-    found = odds(0.7 * wanted.logit() - 3)
-    torch.testing.assert_close(found, 0.1 * wanted / (1 - 0.9 * wanted), rtol=0.35, atol=0)
-    assert all(row["found"] == pytest.approx(row["predicted"], rel=0.5) for row in reliability if row["links"] > 40)
-
-
-def test_the_odds_by_hand():
-    third = torch.tensor([1 / 3]).log()
-    assert Odds(ceiling=1e9)(third).item() == pytest.approx(1 / 4)
-    assert Odds(ceiling=1)(third).item() == pytest.approx(1 / 3)  # As many again were true, and counted as false.
-    assert Odds(ceiling=1e9)(third, missing=0.25).item() == pytest.approx(1 / 2)
-    rising = Odds((-8, -7, -3, -2, -1.5, 1, 4), 0.5)(torch.linspace(-15, 8, 99, dtype=torch.float64))
-    assert (rising.diff() > 0).all() and rising[-1] < 1
-
-
-def test_a_sample_of_promising_rows_stands_for_all(umls):
-    index, generator = TripleIndex(umls.train), torch.Generator().manual_seed(0)
-    head, rel, weight = sample_by_prior(index, torch.arange(92), 1500, generator)
-    assert (weight * index.span(head, rel)[1]).sum() == pytest.approx(len(index.tails), rel=0.05) and len(head) == 1500
 
 
 def test_the_reverse_of_a_lone_link_is_predicted_though_our_split_never_holds_one_out():

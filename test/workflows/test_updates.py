@@ -45,10 +45,7 @@ def for_use(earlier):
 def test_all_links_is_measured_before_they_are_added_and_never_after(for_use, old, earlier, tmp_path):
     save_model(for_use, tmp_path / "m")
     record = load_model(tmp_path / "m").record
-    assert (
-        record.held_out["test"]["metrics"] == evaluate_links(old, earlier)
-        and record.odds.links == earlier.full.num_edges // 10
-    )
+    assert record.held_out["test"]["metrics"] == evaluate_links(old, earlier) and old.calibrator.num_links > 0
     assert record.links.shape[1] == earlier.full.num_edges and not torch.equal(
         for_use.node_emb.weight, old.node_emb.weight
     )

@@ -170,8 +170,8 @@ class Asker:
                 return names not in settled and all(names[place] in kinds for place, kinds in allowed.items())
 
             with evaluating(solver):
-                best = solver.best(_encoded(own, kg.decode(query)), wanted, keep=fits)
-            found += [_by_name(own, entities, score, False, account) for entities, score, account in best]
+                best = solver.best(_encoded(own, kg.decode(query)), _candidates(solver, query, wanted), keep=fits)
+            found += _likeliest(own, best, wanted)
         return found
 
     def _objections(self, query: Query) -> list[str]:
@@ -210,18 +210,33 @@ class Asker:
                 if before_deletion is not None:  # A learned solver remembers the answers that deleted links gave.
                     scores[batch_answers(before_deletion, queries.batches[0])[1]] = 0
             scores = scores.index_fill(0, solver.observed.keys.new_tensor(_ids(kg, settled)), 0)
-            scores, entities = (column[:wanted] for column in scores.sort(descending=True, stable=True))
+            most = _candidates(solver, query, wanted)
+            scores, entities = (column[:most] for column in scores.sort(descending=True, stable=True))
             entities, chances = entities[scores > 0], scores[scores > 0].tolist()
             if isinstance(solver, BeamSearch):
                 accounts = solver.account(queries, entities)
             else:
                 explained = zip(solver.explain(queries, entities), chances, strict=True)
                 accounts = [Account(links, 1.0, chance, 0) for links, chance in explained]
-        return [
-            _by_name(kg, [entity], chance, False, account)
+        found = [
+            ([entity], chance, account)
             for entity, chance, account in zip(entities.tolist(), chances, accounts, strict=True)
             if not all(link.known for link in account.links) or not isinstance(solver, BeamSearch)
         ]
+        return _likeliest(kg, found, wanted)
+
+
+def _candidates(solver: Solver, query: Query, wanted: int) -> int:
+    """How many answers to trace. One that uses a link twice is likelier than the search said, and may move up."""
+    is_one_hop = isinstance(query, Projection) and isinstance(query.source, Entity)
+    return 4 * wanted if isinstance(solver, CalibratedCQD) and not is_one_hop else wanted
+
+
+def _likeliest(kg: KnowledgeGraph, found: Sequence[tuple[Sequence[int], float, Account]], wanted: int) -> list[Answer]:
+    """The best of some predicted answers, once each link of their best groundings counts only once."""
+    rescored = [(entities, *account.counted_once(score)) for entities, score, account in found]
+    best = sorted(rescored, key=lambda answer: -answer[1])[:wanted]
+    return [_by_name(kg, entities, score, False, account) for entities, score, account in best]
 
 
 def _encoded(kg: KnowledgeGraph, query: Query) -> QuerySet:
@@ -302,7 +317,7 @@ def _by_name(kg: KnowledgeGraph, entities: Sequence[int], score: float, known: b
         for head, rel, tail, truth, seen, negated in account.links
         if not negated
     ]
-    names, (_, unnegated, worth, more) = tuple(kg.entities[entity] for entity in entities), account
+    names, (_, unnegated, worth, more, _) = tuple(kg.entities[entity] for entity in entities), account
     return Answer(names[0], score, known, named, unnegated=unnegated, worth=worth, more=more, entities=names)
 
 

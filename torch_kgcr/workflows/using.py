@@ -15,7 +15,7 @@ from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
 from torch_kgcr.nn.predictors.pykeen import check_numbering
 from torch_kgcr.nn.record import Record, record_of
-from torch_kgcr.training.growing import grown_state, with_newcomers
+from torch_kgcr.training.growing import grown_fusion, with_newcomers
 from torch_kgcr.workflows.common import Model, deletion_note, described_by, loaded, log
 
 
@@ -149,15 +149,6 @@ def calibrated_fusion(model: Any, kg: KnowledgeGraph, in_use: InUse, progress: b
     has_first_stage = isinstance(model, Fusion) or hasattr(model, "fusion_state")
     if has_first_stage and split.val.num_edges == 0:
         return fusion
-    own, fusion = _with_own_calibrator(fusion_around(model, split.train)), _with_own_calibrator(fusion)
+    own = grown_fusion(model, model.model, split) if isinstance(model, Fusion) else fusion_around(model, split.train)
     fit_on_validation_links(own, split, progress=progress, first_stage=not has_first_stage)
-    parts = ("calibrator.",) if has_first_stage else ("calibrator.", "first_stage.")
-    state = {name: value for name, value in own.fitted_state().items() if name.startswith(parts)}
-    fusion.load_fitted(grown_state(state, fusion.num_relations))
-    return fusion
-
-
-def _with_own_calibrator(fusion: Fusion) -> Fusion:
-    twin = sharing_parameters(fusion)
-    twin.calibrator, twin._kept = deepcopy(fusion.calibrator), None
-    return twin
+    return grown_fusion(own, fusion.model, in_use.kg)

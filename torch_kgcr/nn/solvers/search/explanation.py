@@ -10,6 +10,7 @@ from torch_kgcr.graph.sparse import find
 from torch_kgcr.nn.solvers.protocol import Link
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.nn.solvers.search.fuzzy import FuzzyAlgebra, admitted
+from torch_kgcr.nn.solvers.search.repeats import Formula
 from torch_kgcr.query import Negation, Projection, Query, Union, walk
 
 
@@ -21,12 +22,22 @@ class Account(NamedTuple):
         unnegated: The truth of "no negated branch holds", which is 1 where there is none.
         worth: The score that those two come to.
         more: How many other groundings add to that.
+        once: If the solver's scores are probabilities and the grounding uses a predicted link twice, its worth with
+            that link counted once. The search counts it twice.
     """
 
     links: list[Link]
     unnegated: float
     worth: float
     more: int
+    once: float | None = None
+
+    def counted_once(self, score: float) -> tuple[float, "Account"]:
+        """Returns an answer's ``score`` and this account, with ``once`` in place of ``worth``."""
+        if self.once is None:
+            return score, self
+        no_other_holds = min(1.0, (1 - score) / max(1 - self.worth, 1e-12))
+        return 1 - no_other_holds * (1 - self.once), self._replace(worth=self.once, once=None)
 
 
 class RankedAnswer(NamedTuple):
@@ -49,8 +60,8 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
     groundings: list[list[Link]] = [[] for _ in answers]
     unnegated = torch.ones_like(answers, dtype=torch.float32)
 
-    def trace(node: Query, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor]:
-        """Lists the links under a node. Returns their worth, and how many groundings they are."""
+    def trace(node: Query, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor, list[Formula]]:
+        """Lists the links under a node. Returns their worth, how many groundings they are, and how they combine."""
         worth = shown = torch.ones_like(unnegated)
         if isinstance(node, Negation):
             trace(node.branch, targets, not negated)
@@ -59,15 +70,16 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
         elif isinstance(node, Projection):
             return traced_hop(node, targets, negated)
         elif node.children:
-            worths, counts = zip(*(trace(child, targets, negated) for child in node.children), strict=True)
+            worths, counts, parts = zip(*(trace(child, targets, negated) for child in node.children), strict=True)
             join, add = (algebra.unite, torch.add) if isinstance(node, Union) else (algebra.intersect, torch.mul)
-            worth, shown = algebra.dense(reduce(join, worths)), reduce(add, counts)
-        return worth, shown
+            formulas = [Formula(own, isinstance(node, Union)) for own in zip(*parts, strict=True)]
+            return algebra.dense(reduce(join, worths)), reduce(add, counts), formulas
+        return worth, shown, [Formula([value]) for value in worth.tolist()]
 
-    def traced_hop(node: Projection, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor]:
+    def traced_hop(node: Projection, targets: Tensor, negated: bool) -> tuple[Tensor, Tensor, list[Formula]]:
         source, values, beam = _source(algebra, node)
         if len(beam.entity) == 0:  # Nothing leads here: the score is 0 and there is no grounding.
-            return torch.zeros_like(unnegated), torch.zeros_like(unnegated)
+            return torch.zeros_like(unnegated), torch.zeros_like(unnegated), [Formula([0.0])] * len(answers)
         hop = algebra.hop(int(node.relation))
         rel, observed_truth = hop.rel_type[0], values.new_tensor(solver.observed_truth(hop))
         solver.at_anchors = isinstance(source, Beam)
@@ -85,7 +97,7 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
         wins = (through[link] >= best[rows]) & (through[link] > 0)
         origin[rows[wins]], score[rows[wins]] = head[link[wins]], observed_truth
 
-        worth, shown = trace(node.source, origin, negated)
+        worth, shown, before = trace(node.source, origin, negated)
         if solver.domains is not None:  # A branch of a union may be ruled out.
             score = score * solver.domains.allow(origin, rel.expand_as(origin)).gather(1, targets[:, None])[:, 0]
         known = index.contains(origin, rel, targets)
@@ -93,11 +105,13 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
         for links, h, t, s, k in zip(groundings, *(x.tolist() for x in (heads, tails, score, known)), strict=True):
             links.append(Link(h, int(rel) % solver.num_relations, t, s, k, negated))
         worth = worth * score if sums else algebra.t_norm(worth, score)
-        return worth, shown * (worth > 0)
+        formulas = [Formula([formula, links[-1]]) for formula, links in zip(before, groundings, strict=True)]
+        return worth, shown * (worth > 0), formulas
 
-    worth, shown = trace(algebra.batch.shape, answers, False)
+    worth, shown, formulas = trace(algebra.batch.shape, answers, False)
     more = (_count(algebra, algebra.batch.shape)[answers] - shown).clamp(0, 2**53) if sums else 0 * shown
-    return list(map(Account, groundings, unnegated.tolist(), worth.tolist(), more.long().tolist()))
+    once = [formula.chance_with_repeats() if sums and solver.t_norm == "product" else None for formula in formulas]
+    return list(map(Account, groundings, unnegated.tolist(), worth.tolist(), more.long().tolist(), once))
 
 
 def _source(algebra: FuzzyAlgebra, node: Projection) -> tuple[Tensor | Beam, Tensor, Beam]:

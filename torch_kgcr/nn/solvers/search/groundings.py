@@ -14,6 +14,7 @@ from torch_kgcr.nn.solvers.protocol import Link
 from torch_kgcr.nn.solvers.search.beam import Beam
 from torch_kgcr.nn.solvers.search.explanation import Account
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS, UNDER_ONE, Hop, Search, link_rows
+from torch_kgcr.nn.solvers.search.repeats import Formula
 from torch_kgcr.query import Entity
 from torch_kgcr.query.graph import Atom, Case, Term, Variable, reachable, variables_in
 from torch_kgcr.symbolic.join import Join, Table, Todo, take
@@ -85,7 +86,9 @@ class GroundingSearch:
             ends = (int(tail), forward, int(head)) if turned else (int(head), forward, int(tail))
             links.append(Link(*ends, float(truth), bool(known), negated))
             unnegated = self.t_norm(unnegated, self.solver.negate(truth)) if negated else unnegated
-        return Account(links, float(unnegated), float(found["worth"]), int(found["ways"] - 1) * self.sums)
+        formula = Formula([float(unnegated), *(link for link in links if not link.negated)])
+        once = formula.chance_with_repeats() if self.sums else None
+        return Account(links, float(unnegated), float(found["worth"]), int(found["ways"] - 1) * self.sums, once)
 
     def _search(self, case: Case) -> Table:
         # The model scores single links between two terms. The rest is checked on the observed links.
