@@ -18,6 +18,8 @@ _FORMAT_1_SETTINGS = {
     "lr": 0.2,
     "hidden_channels": 200,
 }
+# On a small graph of many entities, a fusion of format 2 has these.
+_FORMAT_2_SETTINGS = {"batch_size": 100, "tails_per_row": 1, "lr": 0.1}
 # The features of a fusion of format 2, which knew them by position.
 _OF_RULES = ("best", "second", "sum", "log count", "best under the row's")
 _OF_PATHS = ("by log paths", "by share", "best by share", "shares", "best short", "votes", "votes under the row's")
@@ -51,15 +53,18 @@ def migrated(kind: str, version: int, tensors: dict[str, Tensor], about: dict[st
 def earlier_run(recipe: Any, given: dict[str, Any], is_checkpoint_of: Callable[[Any], bool]) -> Any:
     """The recipe of a checkpoint that was trained on all training links, or ``None`` if there is no such checkpoint.
 
-    Formats 1 and 2 trained even a fusion's predictor on all of them first, and format 1 had other defaults.
+    Formats 1 and 2 trained even a fusion's predictor on all of them first, and had some other defaults.
 
     Args:
         recipe: The recipe of today's run.
         given: The settings that the user gave, which hold in any format.
         is_checkpoint_of: Whether the checkpoint is that of a recipe on all training links.
     """
-    format_1 = recipe.changed(**{name: value for name, value in _FORMAT_1_SETTINGS.items() if name not in given})
-    return next((one for one in (recipe, format_1) if any(map(is_checkpoint_of, one.variants()))), None)
+    earlier = [
+        recipe.changed(**{name: value for name, value in settings.items() if name not in given})
+        for settings in ({}, _FORMAT_1_SETTINGS, _FORMAT_2_SETTINGS)
+    ]
+    return next((one for one in earlier if any(map(is_checkpoint_of, one.variants()))), None)
 
 
 def _model_from_1(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content:
