@@ -80,7 +80,8 @@ def test_links_are_held_out_as_the_validation_links_were_cut(joined):
 @torch.no_grad()
 def test_the_probabilities_are_those_of_a_graph_that_lacks_a_tenth(fusion, umls):
     links = torch.cartesian_prod(torch.arange(135), torch.arange(46), torch.arange(135)).T
-    chances = interpolated(fusion.bound().link_logits(links)[0], fusion.calibrator.curve).sigmoid().view(-1, 135)
+    odds = interpolated(fusion.bound().link_logits(links)[0], fusion.calibrator.curve).exp().view(-1, 135)
+    chances = odds / (1 + odds + fusion.calibrator.saturation * odds)
     head, rel, _ = links[:, ::135]
     false = chances.index_put(TripleIndex(umls.full).lookup(head, rel), torch.tensor(0.0))
     found = chances[TripleIndex(umls.test).lookup(head, rel)].mean()

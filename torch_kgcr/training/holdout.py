@@ -58,6 +58,18 @@ def hold_out_validation_links(kg: KnowledgeGraph, seed: int) -> Holdout:
     return Holdout(kg, fitting, choosing[:, : Sizes.of(kg).validation_links], val[:, :0])
 
 
+def nine_tenths(kg: KnowledgeGraph, seed: int) -> KnowledgeGraph:
+    """One of our splits, with every second held-out link moved to train. The others are its validation links.
+
+    The split keeps a link with its mirrors, while a graph can lose any link alone. So mirrors are parted here.
+    """
+    links = triples_of(kg.full)
+    order = torch.randperm(links.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
+    group = spread_least(order, mirror_pairs(links, kg.num_nodes, kg.num_relations))[kg.train.num_edges :]
+    held = links[:, kg.train.num_edges :][:, group.argsort(stable=True)]
+    return kg.with_splits([torch.cat([triples_of(kg.train), held[:, 1::2]], dim=1), held[:, ::2], held[:, :0]])
+
+
 def _shuffled_validation_links(kg: KnowledgeGraph, seed: int) -> Tensor:
     generator = torch.Generator().manual_seed(seed)
     return triples_of(kg.val)[:, torch.randperm(kg.val.num_edges, generator=generator, device="cpu")]

@@ -16,7 +16,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, QuerySet, random_split, triples_of
 from torch_kgcr.nn import Fusion, KGEModel
 from torch_kgcr.nn.binding import on_device_of
-from torch_kgcr.nn.fusion.around import fusion_around
+from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
 from torch_kgcr.nn.fusion.calibrator_fit import rescale_calibrator
 from torch_kgcr.nn.fusion.fusion import feature_names
 from torch_kgcr.nn.modes import evaluating
@@ -27,6 +27,7 @@ from torch_kgcr.training.calibrating import calibrate, keep_fusion_state
 from torch_kgcr.training.continuation import continuation_epochs, continue_training
 from torch_kgcr.training.fusion import FusionFitting
 from torch_kgcr.training.growing import fusion_with, inherit_fusion_state
+from torch_kgcr.training.holdout import nine_tenths
 from torch_kgcr.training.measuring import evaluate_splits, store_metrics
 from torch_kgcr.training.optimizer import pop_factory
 from torch_kgcr.training.presets import make_recipe
@@ -58,6 +59,7 @@ class Pipeline:
     """
 
     _run: Run  # The predictor's latest run.
+    _calibrated: Fusion | None = None  # The fusion of nine tenths of all links.
 
     def __init__(
         self,
@@ -92,7 +94,7 @@ class Pipeline:
         all_links = all_links and not getattr(record_of(start), "all_links", False)
         if all_links:
             kg = copy(kg) if kg.val.num_edges else random_split(kg, seed)
-            kg.imitate_split = False
+            is_our_split, kg.imitate_split = not kg.imitate_split, False
         self.kg, self.checkpoint, self.progress = kg, checkpoint, progress
         self.model: Any = None
         self._is_own, self._optimizer = model is None and start is None, None
@@ -105,17 +107,17 @@ class Pipeline:
         else:
             self.stages = self._update(start, recipe, settings)
         if all_links:
-            self.stages += [
-                Stage("Measure the model", self._measure),
-                Stage("Train on all links", self._train_on_all_links),
-            ]
+            self.stages.append(Stage("Measure the model", self._measure))
+            if is_our_split:
+                self.stages.append(Stage("Calibrate on nine tenths", self._calibrate_on_nine_tenths))
+            self.stages.append(Stage("Train on all links", self._train_on_all_links))
 
     def run(self) -> Any:
         """Runs the stages that have not run yet, and returns the model. After Ctrl-C, ``model`` is the best so far."""
         for stage in self.stages:
             if stage.seconds is None:
                 stage.run(self.progress)
-        for ending in ("2", "3", "fusion"):
+        for ending in ("2", "3", "4", "fusion"):
             if (path := self._checkpoint(ending)) is not None and distributed.rank() == 0:
                 path.unlink(missing_ok=True)
         return self.model
@@ -254,16 +256,32 @@ class Pipeline:
         calibrate(self.model, self.kg, self.seed)
         store_metrics(self.model.record, evaluate_splits(self.model, self.kg, self.progress))
 
+    def _calibrate_on_nine_tenths(self) -> None:
+        """Scores mean more with every link that a model sees, so the calibrator is best fitted with nearly all."""
+        if self.model.record.inductive == "all":
+            return
+        graph, before = nine_tenths(self.kg, self.seed), self._run.model
+        if isinstance(before, KGEModel):  # Any other predictor would have to be trained in full.
+            links = triples_of(graph.train)  # The rest must not even choose its epoch.
+            self._run = self._continued(graph.with_splits([links, links[:, :0], links[:, :0]]), "3")
+            self._run.model.record.recipe = before.record.recipe
+        measured = fusion_around(self.model, self.kg.train)
+        fusion = fusion_with(measured, self._run.model, graph)
+        fit_on_validation_links(fusion, graph, self.seed, self.progress, first_stage=False)
+        self._calibrated = fusion
+
     def _train_on_all_links(self) -> None:
-        measured, before, self.kg = self.model, self._run.model, self.kg.pooled()
-        self._run = self._continued(self.kg, "3")
+        measured, self.kg = self.model, self.kg.pooled()
+        self._run = self._continued(self.kg, "4")
         model, links = self._run.model, triples_of(self.kg.train).cpu()
         changes = {"links": links, "val_links": links[:, :0], "holdout": (), "inductive": model.record.inductive}
         model.record = replace(measured.record, all_links=True, **changes)
-        inherit_fusion_state(before, model, self.kg)
+        inherit_fusion_state(measured, model, self.kg)  # A fusion passes on its predictor's.
         model = self._fused(measured) if isinstance(measured, Fusion) else model
         if model.record.inductive != "all":
             fusion = fusion_around(model, self.kg.train)
+            if self._calibrated is not None:
+                fusion.calibrator = self._calibrated.calibrator
             with evaluating(fusion):
                 rescale_calibrator(fusion.bound(), self.kg, self.seed, self.progress)
             if fusion is not model:

@@ -1,7 +1,6 @@
 """A model put to use on every link of a graph, which may have changed since it was trained."""
 
 import warnings
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, random_split, to_data, triples_of
 from torch_kgcr.nn import Fusion, KGEModel, Solver
-from torch_kgcr.nn.binding import parts_of, sharing_parameters
+from torch_kgcr.nn.binding import parts_of
 from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
 from torch_kgcr.nn.predictors.pykeen import check_numbering

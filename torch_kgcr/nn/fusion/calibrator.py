@@ -39,11 +39,11 @@ def interpolated(logits: Tensor, values: Tensor) -> Tensor:
 class Calibrator(Module):
     r"""The last part of a :class:`Fusion`: a rising function from its log-odds to the chance that a link is true.
 
-    A piecewise linear curve, which is fitted on links that the fusion has not seen, gives :math:`o`: the odds that a
-    link is one of the graph's, if a tenth of those were hidden. True links that the graph never had count as false in
-    that fit, which keeps :math:`o` low even for a certain link. So a positive-unlabelled correction follows (Elkan
-    and Noto 2008). If the graph lacks the share :math:`m` of its true links, and :math:`k = 9m / (1 - m)`, the odds
-    of a true link are
+    It is fitted on links that the fusion has not seen, and gives :math:`o`: the odds that a link is one of the graph's,
+    if a tenth of those were hidden. True links that the graph never had count as false in that fit, so :math:`o` levels
+    off even for a certain link. It is therefore :math:`u / (1 + s u)`, where :math:`\log u` is piecewise linear.
+    A positive-unlabelled correction follows (Elkan and Noto 2008). If the graph lacks the share :math:`m` of its true
+    links, and :math:`k = 9m / (1 - m)`, the odds of a true link are
 
     .. math:: \frac{e^\delta \, k \, o}{1 - \min(k / \mathrm{observed\_share}, 1 / \mathrm{top\_odds}) \, o}
 
@@ -55,7 +55,8 @@ class Calibrator(Module):
         num_relations: The number of relations, without inverses.
 
     Attributes:
-        curve: :math:`\log o` at seven log-odds from -9 to 2.
+        curve: :math:`\log u` at seven log-odds from -9 to 2.
+        saturation: :math:`s`.
         top_odds: A lower confidence bound on :math:`o` among the top-scoring links. If it is high, few true links can
             have counted as false, so it limits the correction.
         observed_share: The share of the graph's links that the fusion observed when the curve was fitted.
@@ -71,6 +72,7 @@ class Calibrator(Module):
     """
 
     curve: Tensor
+    saturation: Tensor
     top_odds: Tensor
     observed_share: Tensor
     num_links: Tensor
@@ -83,6 +85,7 @@ class Calibrator(Module):
     def __init__(self, num_relations: int) -> None:
         super().__init__()
         self.register_buffer("curve", torch.tensor(KNOTS))
+        self.register_buffer("saturation", torch.zeros(()))
         self.register_buffer("top_odds", torch.tensor(100.0))
         self.register_buffer("observed_share", torch.ones(()))
         self.register_buffer("num_links", torch.tensor(0))
@@ -101,7 +104,8 @@ class Calibrator(Module):
         return self.confidence.to(logits.device) * odds / (1 + odds)
 
     def _true_odds(self, logits: Tensor, unlabelled: Tensor) -> Tensor:
-        odds = interpolated(logits, self.curve.to(logits.device).to(logits.dtype)).clamp(max=12).exp()
+        odds = interpolated(logits, self.curve.to(logits.device).to(logits.dtype)).clamp(max=25).exp()
+        odds = odds / (1 + self.saturation.to(logits.device) * odds)
         return odds / (1 - unlabelled.to(logits.device) * odds).clamp(min=_LEAST_DOUBT)
 
     def _shift(self, factor: float, unlabelled: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Fitting a fusion's calibrator on validation links, and checking it on test links."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,7 +16,8 @@ from torch_kgcr.nn.fusion.sizes import Sizes
 
 BINS = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _TOPS = (0.03, 0.1, 0.3, 0.6)
-_STIFFNESS = 4.0  # The pull towards the fusion's own log-odds. It is worth some dozens of links.
+# The pull towards the fusion's own log-odds: on the shift, the slope, the saturation, and each piece's own slope.
+_PULLS = (0.3, 0.3, 0.1, *[1.0] * (len(KNOTS) - 1))
 _FEW_LINKS = 10  # A curve that is fitted on this many links gets half its probabilities.
 _SINGLE_VALUED = 0.1  # The highest share of heads with several tails under which a relation's rows have a limit.
 
@@ -52,7 +55,8 @@ def fit_calibrator(
             halves = [(val[i::2], false[i::2], 2 * weight[i::2]) for i in (0, 1)]
             checks = [(_fit_curve(*other), *half) for other, half in zip(halves[::-1], halves, strict=True)]
         state = {
-            "curve": curve,
+            "curve": curve.values,
+            "saturation": curve.saturation,
             "top_odds": torch.tensor(_top_odds(curve, val, false, weight)),
             "observed_share": torch.tensor(2 * kg.train.num_edges / len(known.tails)),
             "num_links": torch.tensor(len(val)),
@@ -98,32 +102,46 @@ def _sample_unknown(
     return torch.stack([head[row], rel[row], items % nodes]), weight[row] * stands_for
 
 
+class _Curve(NamedTuple):
+    """The attributes ``curve`` and ``saturation`` of a calibrator."""
+
+    values: Tensor
+    saturation: Tensor
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        """The log-odds that a link is a hidden one."""
+        log_odds = interpolated(logits, self.values)
+        return log_odds - F.softplus(log_odds + self.saturation.log())
+
+
 @torch.enable_grad()
-def _fit_curve(true: Tensor, false: Tensor, weight: Tensor) -> Tensor:
+def _fit_curve(true: Tensor, false: Tensor, weight: Tensor) -> _Curve:
     """The rising curve with the least log-loss. ``weight`` is that of each false link for each true one."""
     knots = true.new_tensor(KNOTS)
-    change = torch.zeros_like(knots, requires_grad=True)  # A shift, and then the log of each piece's slope.
+    if len(true) == 0:
+        return _Curve(knots, knots.new_zeros(()))
+    most_saturation = 1 / _counted_odds(true, false, weight)
+    change = knots.new_zeros(len(_PULLS), requires_grad=True)
     optimizer = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
 
-    def curve() -> Tensor:
-        rise = F.pad((knots.diff() * change[1:].exp()).cumsum(0), (1, 0))
-        return rise - rise[3] + knots[3] + change[0]
+    def curve(change: Tensor) -> _Curve:
+        shift, log_slope, log_saturation = change[:3]
+        rise = F.pad((knots.diff() * (log_slope + change[3:]).exp()).cumsum(0), (1, 0))
+        return _Curve(rise - rise[3] + knots[3] + shift, most_saturation * log_saturation.exp())
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        of_true = F.softplus(-interpolated(true, curve())).sum()
-        of_false = len(true) * weight @ F.softplus(interpolated(false, curve()))
-        (total := of_true + of_false + _STIFFNESS * change.square().sum()).backward()
+        log_odds = curve(change)
+        log_loss = F.softplus(-log_odds(true)).sum() + len(true) * weight @ F.softplus(log_odds(false))
+        (total := log_loss + change.new_tensor(_PULLS) @ change.square()).backward()
         return total
 
     optimizer.step(loss)
-    return curve().detach()
+    return curve(change.detach())
 
 
-def _top_odds(curve: Tensor, true: Tensor, false: Tensor, weight: Tensor) -> float:
-    """A lower confidence bound on the odds of the top-scoring links. It limits the positive-unlabelled correction."""
-    if len(true) == 0:
-        return UNLIMITED
+def _counted_odds(true: Tensor, false: Tensor, weight: Tensor) -> float:
+    """A lower confidence bound on the odds of the top-scoring links, from counts alone."""
 
     def bound(share: float) -> float:
         """The odds among the links that score as high as this share of the true ones, less two standard errors."""
@@ -132,7 +150,14 @@ def _top_odds(curve: Tensor, true: Tensor, false: Tensor, weight: Tensor) -> flo
         error = (1 / count + negatives.square().sum() / negatives.sum().square()).sqrt()
         return float(count / negatives.sum() * (-2 * error).exp())
 
-    return min(max(map(bound, _TOPS)), float(interpolated(true.quantile(0.975), curve).exp()))
+    return max(map(bound, _TOPS))
+
+
+def _top_odds(curve: _Curve, true: Tensor, false: Tensor, weight: Tensor) -> float:
+    """The attribute of a calibrator that limits the positive-unlabelled correction."""
+    if len(true) == 0:
+        return UNLIMITED
+    return min(_counted_odds(true, false, weight), float(curve(true.quantile(0.975)).exp()))
 
 
 def _room(observed: TripleIndex) -> Tensor:
@@ -147,10 +172,10 @@ def _room(observed: TripleIndex) -> Tensor:
     return room.where(several[:, None] < _SINGLE_VALUED, UNLIMITED)
 
 
-def _reliability(checks: list[tuple[Tensor, Tensor, Tensor, Tensor]]) -> Tensor:
+def _reliability(checks: list[tuple[_Curve, Tensor, Tensor, Tensor]]) -> Tensor:
     sums = torch.zeros(len(BINS) + 1, 3, dtype=torch.float64)
     for curve, true, false, weight in checks:
-        chance = interpolated(torch.cat([true, false]), curve).sigmoid()
+        chance = curve(torch.cat([true, false])).sigmoid()
         weight = torch.cat([torch.ones_like(true), weight * len(true)])
         terms = torch.stack([weight, weight * chance, (torch.arange(len(chance)) < len(true)).double()], dim=1)
         sums.index_add_(0, torch.bucketize(chance, chance.new_tensor(BINS)), terms)
