@@ -45,7 +45,12 @@ def options(description, needs_data=True, **defaults):
 
 
 def graph(args, name):
-    """A benchmark graph. ICEWS18 is split by time, as ICEWS18+H is."""
+    """A benchmark graph. ICEWS18 is split by time, as ICEWS18+H is. Of ATT&CK, a random tenth is held out."""
+    if name == "attack":
+        rows = pd.read_csv(args.data / name / "links.csv.gz").iloc[:, :3].set_axis(["head", "relation", "tail"], axis=1)
+        draw = np.random.default_rng(0).random(len(rows))
+        splits = {"train": rows[draw >= 0.1], "val": rows[(draw >= 0.05) & (draw < 0.1)], "test": rows[draw < 0.05]}
+        return kgcr.read_graph(splits).to(args.device)
     source = name if name in ("umls", "kinships") else args.data / name
     return kgcr.read_graph(source, temporal=name == "icews18").to(args.device)
 

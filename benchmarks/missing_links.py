@@ -19,7 +19,7 @@ ROLES = ["head", "relation", "tail"]
 args = options(
     __doc__,
     parts=["calibration", "classification", "search", "update"],
-    graphs=["codex-s", "kinships", "umls", "wn18rr"],
+    graphs=["codex-s", "kinships", "umls", "attack", "wn18rr"],
     trained_on=["its training file", "its split"],
     updated=["codex-s"],
     top=20_000,
@@ -47,11 +47,8 @@ def from_the_training_file(name, seed=0):
     """The benchmark, its training links as a user's one file, and a model of those alone."""
     whole = graph(args, name)
     own = kgcr.read_graph(links_of(whole, "train")).to(args.device)
-    return (
-        whole,
-        own,
-        kgcr.load_model(model_of(f"{name}-all-links-{seed}", own, all_links=True, seed=seed)[0], args.device),
-    )
+    path, _ = model_of(f"{name}-all-links-{seed}", own, all_links=True, seed=seed)
+    return whole, own, kgcr.load_model(path, args.device)
 
 
 def calibration_error(scores, true):
@@ -74,12 +71,14 @@ def calibration(name, trained_on, seed):
     ).T
     scores, true = links["score"].to_numpy(), in_val | in_test
     top = {"top 500": true[:500].mean(), "expected": scores[:500].mean()}
-    if trained_on == "its split":  # The odds were fitted on its validation links, so only test links check them.
+    if trained_on == "its split":  # The calibrator was fitted on its validation links, so only test links check them.
         part = scores[~in_val] * len(test) / (len(val) + len(test))
         scores, true = part / (part + 1 - scores[~in_val]), true[~in_val]
     row = {"graph": name, "trained on": trained_on, "seed": seed, "missing": share, "least score": max(0.1, scores[-1])}
     row |= {"links": int((scores >= 0.1).sum()), "ECE": calibration_error(scores, true)}
-    return row | {"too high by": (scores - true)[scores >= 0.1].mean()} | top
+    row |= {"too high by": (scores - true)[scores >= 0.1].mean()} | top
+    print(row, flush=True)
+    return row
 
 
 def classification():
@@ -130,6 +129,7 @@ work = {
         for name in args.graphs
         for on in args.trained_on
         for seed in args.seeds
+        if (name, on) != ("attack", "its split")
     ],
     "classification": [("codex-s", classification)],
     "search": [("fb15k-237", search)],

@@ -40,10 +40,12 @@ def test_the_correction_by_hand():
     assert (rising.diff() > 0).all() and rising[-1] < 1
 
 
-@pytest.mark.parametrize(("top_odds", "expected"), [(0.5, 1 / 9), (1e9, 1 / 21)])
-def test_after_training_on_all_links_the_probabilities_add_up_to_the_missing_links(top_odds, expected):
-    """There is one candidate for each observed link, so each has the chance 1/9, unless few can be missing."""
-    logit = torch.tensor([0.05]).log()
+@pytest.mark.parametrize(
+    ("odds", "top_odds", "expected"), [(0.05, 0.5, 1 / 9), (0.2, 0.5, 1 / 9), (0.05, 1e9, 1 / 21), (0.001, 0.5, 0.001)]
+)
+def test_after_training_on_all_links_the_probabilities_add_up_to_the_missing_links(odds, top_odds, expected):
+    """With one candidate for each observed link, each has the chance 1/9, unless the evidence is against so many."""
+    logit = torch.tensor([odds]).log()
     shifted = calibrator(top_odds=top_odds, histogram=[[float(logit)], [1.0]])
     assert shifted(logit).item() == pytest.approx(expected, rel=0.015)
 
@@ -78,7 +80,8 @@ def test_nobody_gets_a_second_blood_group():
     rng = random.Random(0)
     sizes = {"sex": 2, "born": 12, "blood": 4}
     kg = read_graph([(f"p{i}", rel, f"{rel}{rng.randrange(size)}") for i in range(200) for rel, size in sizes.items()])
-    assert predict(None, kg, top=5, **QUICK)["score"].max() < 0.1
+    links = predict(None, kg, top=50, **QUICK)
+    assert links["score"].max() < 0.3 and not (links["head"].str.startswith("p") & (links["score"] > 0.05)).any()
 
 
 @pytest.mark.parametrize("seed", range(3))

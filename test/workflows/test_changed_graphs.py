@@ -164,8 +164,8 @@ def test_the_models_own_training_links_are_not_scored_or_measured(misled, kg):
 
 def test_from_unlearns_deleted_rows_as_a_new_model_would_not_know_them(misled, unlearned, kg):
     """The epochs that were given for an update do not shorten the new training."""
-    new = train(unlearned.record.align(kg), "n3", **QUICK)
-    torch.testing.assert_close(unlearned.model.state_dict(), new.state_dict())
+    new = train(unlearned.record.align(kg), "n3", fusion=True, max_length=misled.max_length, **QUICK)
+    torch.testing.assert_close(unlearned.state_dict(), new.state_dict())
     assert unlearned.record.compare(kg).deleted.numel() == 0
     assert score(unlearned, kg, WRONG)["score"].max() < 0.2
 

@@ -25,19 +25,25 @@ def pop_factory(settings: dict[str, Any]) -> OptimizerFactory | None:
     return settings.pop("optimizer") if callable(settings.get("optimizer")) else None
 
 
+def optimizer_named(name: str) -> type[Optimizer]:
+    """The class of ``torch.optim`` that has a name, in any case."""
+    kinds = {
+        own.lower(): kind
+        for own, kind in vars(torch.optim).items()
+        if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
+    }
+    if name.lower() not in kinds:
+        raise unknown("optimizer", name, kinds)
+    return kinds[name.lower()]
+
+
 def make_optimizer(module: Module, schedule: Schedule, factory: OptimizerFactory | None, sparse: bool) -> Optimizer:
     """The optimiser of a factory or, without one, of a schedule. A class is given the schedule's rate."""
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError(f"{type(module).__name__} has no parameter to train")
     if factory is None:
-        kinds = {
-            name.lower(): kind
-            for name, kind in vars(torch.optim).items()
-            if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
-        }
-        if (factory := kinds.get(schedule.optimizer.lower())) is None:
-            raise unknown("optimizer", schedule.optimizer, kinds)
+        factory = optimizer_named(schedule.optimizer)
         factory = RowAdagrad if factory is torch.optim.Adagrad and sparse else factory
     try:
         return factory(parameters, lr=schedule.lr) if isinstance(factory, type) else factory(parameters)

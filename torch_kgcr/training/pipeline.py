@@ -29,7 +29,7 @@ from torch_kgcr.training.fusion import FusionFitting
 from torch_kgcr.training.growing import fusion_with, inherit_fusion_state
 from torch_kgcr.training.holdout import nine_tenths
 from torch_kgcr.training.measuring import evaluate_splits, store_metrics
-from torch_kgcr.training.optimizer import pop_factory
+from torch_kgcr.training.optimizer import OptimizerFactory, optimizer_named, pop_factory
 from torch_kgcr.training.presets import make_recipe
 from torch_kgcr.training.retraining import retraining
 from torch_kgcr.training.runs import Run, fit_predictor, is_checkpoint_of, recipe_of
@@ -97,7 +97,8 @@ class Pipeline:
             is_our_split, kg.imitate_split = not kg.imitate_split, False
         self.kg, self.checkpoint, self.progress = kg, checkpoint, progress
         self.model: Any = None
-        self._is_own, self._optimizer = model is None and start is None, None
+        self._is_own = model is None and start is None
+        self._optimizer: OptimizerFactory | None = None
         if solver:
             files = checkpoint, self._checkpoint("2")
             fit = partial(fit_solver, solver, kg, recipe, model, start, queries, seed, files, progress, settings)
@@ -139,6 +140,8 @@ class Pipeline:
     def _first_training(self, recipe: str | Recipe, model: Module | None, settings: dict[str, Any]) -> list[Stage]:
         kg, old, self._optimizer = self.kg, record_of(model), pop_factory(settings)
         whole = make_recipe(recipe, kg, **settings) if model is None else recipe_of(model, recipe, kg, settings)
+        if self._optimizer is None:
+            optimizer_named(whole.optimizer)  # A misspelt name is refused before any stage runs.
         fusing, bare = whole.fusing, whole.changed(fusing=FusionSettings())
         begun = migrations.earlier_run(bare, settings, partial(is_checkpoint_of, self.checkpoint, kg, seed=self.seed))
         bare = begun or bare
@@ -260,11 +263,11 @@ class Pipeline:
         """Scores mean more with every link that a model sees, so the calibrator is best fitted with nearly all."""
         if self.model.record.inductive == "all":
             return
-        graph, before = nine_tenths(self.kg, self.seed), self._run.model
-        if isinstance(before, KGEModel):  # Any other predictor would have to be trained in full.
+        graph = nine_tenths(self.kg, self.seed)
+        if isinstance(self._run.model, KGEModel):  # Any other predictor would have to be trained in full.
             links = triples_of(graph.train)  # The rest must not even choose its epoch.
             self._run = self._continued(graph.with_splits([links, links[:, :0], links[:, :0]]), "3")
-            self._run.model.record.recipe = before.record.recipe
+            self._run.model.record.recipe = self.model.record.recipe
         measured = fusion_around(self.model, self.kg.train)
         fusion = fusion_with(measured, self._run.model, graph)
         fit_on_validation_links(fusion, graph, self.seed, self.progress, first_stage=False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -165,6 +166,11 @@ def choose_blend_weight(fusion: Fusion, order_keeping: Tensor, known: TripleInde
 
     base, *others = map(reciprocal_ranks, _BLEND_WEIGHTS)
     gains = torch.stack(others) - base
-    # A gain that may be chance is no reason to leave the predictor's ranking.
-    is_sure = gains.mean(1) > 2 * gains.square().mean(1).sqrt() / gains.shape[1] ** 0.5
-    blend(_BLEND_WEIGHTS[1 + int((gains.mean(1) * is_sure).argmax())] if is_sure.any() else 0)
+    # A gain that may be chance is no reason to leave the predictor's ranking. Among equals, the fitted stages win.
+    is_good = _is_clear(gains, 2) & ~_is_clear(gains[gains.mean(1).argmax()] - gains, 1)
+    blend(max(compress(_BLEND_WEIGHTS[1:], is_good.tolist()), default=0))
+
+
+def _is_clear(gains: Tensor, errors: float) -> Tensor:
+    """Whether the mean of each row is more than so many standard errors above zero."""
+    return gains.mean(1) > errors * (gains.square().mean(1) / gains.shape[1]).sqrt()

@@ -19,7 +19,7 @@ from torch_kgcr.io import betae, load_model, read_graph, read_queries
 from torch_kgcr.io.files import unzipped
 from torch_kgcr.io.graphs import EMBEDDED
 from torch_kgcr.io.queries import holds_queries
-from torch_kgcr.nn import ULTRA, Fusion, Predictor, UltraQuery, as_scorer
+from torch_kgcr.nn import ULTRA, BeamSearch, Fusion, Predictor, Solver, UltraQuery, as_scorer
 from torch_kgcr.nn.binding import on_device_of, parts_of
 from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.modes import evaluating
@@ -103,6 +103,13 @@ def loaded(model: Model, kg: KnowledgeGraph) -> tuple[Any, KnowledgeGraph]:
     if isinstance(model, str | os.PathLike):
         return load_model(Path(model), kg.device), kg
     return model, on_device_of(model, kg)
+
+
+def inner_predictor(model: Any) -> Any:
+    """The link predictor inside a solver, if it has one. Any other model as it is."""
+    if isinstance(model, BeamSearch):
+        return model.predictor
+    return getattr(model, "model", model) if isinstance(model, Solver) else model
 
 
 def described_by(model: object, kg: KnowledgeGraph) -> KnowledgeGraph:

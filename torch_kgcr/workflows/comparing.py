@@ -119,7 +119,7 @@ def compare(
                 raise InputError(f"{name}: {error}") from None
         cqd = next((solver for solver in ours.values() if type(solver) is CQD), None)
         predictors = (
-            model.model if isinstance(model, BeamSearch) else model
+            model.predictor if isinstance(model, BeamSearch) else model
             for model in loaded.values()
             if isinstance(model, BeamSearch) or not isinstance(model, Solver)
         )

@@ -8,7 +8,7 @@ from torch_kgcr.errors import InputError
 from torch_kgcr.graph import graph_health, to_data, triples_of
 from torch_kgcr.graph.knowledge_graph import SPLITS
 from torch_kgcr.graph.splits import TooFewLinks
-from torch_kgcr.nn import Fusion, Solver, as_scorer
+from torch_kgcr.nn import Fusion, as_scorer
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.record import record_of
@@ -19,6 +19,7 @@ from torch_kgcr.workflows.common import (
     Result,
     graph_of,
     has_embeddings,
+    inner_predictor,
     log,
     model_of,
     new_report,
@@ -81,7 +82,7 @@ def explain(
     model, kg = model_of(model, graph_of(graph))
     check_no_leak(model, kg, "test")
     report, summary = new_report(kg, record=record_of(model)), {}
-    model = getattr(model, "model", model) if isinstance(model, Solver) else model
+    model = inner_predictor(model)
     if hasattr(model, "bind") and not has_embeddings(model, kg) and hasattr(as_scorer(model, kg.train), "reasons"):
         raise InputError(
             "this model has no entity embeddings to compose; pass --head, --relation and --tail for its reasons"
@@ -110,7 +111,7 @@ def rules(graph: Graph, model: Model, relation: str | None = None, *, inverse: b
         A summary whose ``rules`` each have a ``weight`` and the ``rule`` as text.
     """
     loaded, kg = model_of(model, graph_of(graph, split=False))
-    owner: Any = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    owner: Any = inner_predictor(loaded)
     owner = owner.rules if isinstance(owner, Fusion) else owner
     if not hasattr(owner, "rules"):
         raise InputError(f"{type(owner).__name__} has no rules; a fusion has, and so have rules, neurallp and rnnlogic")
@@ -140,7 +141,7 @@ def reasons(
         A summary whose ``reasons`` each have a ``weight``, a ``rule`` if any, the ``grounding`` as text, and ``links``.
     """
     loaded, kg = model_of(model, graph_of(graph, split=False))
-    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) else loaded
+    loaded = inner_predictor(loaded)
     first, rel, last = kg.entities.index(head), kg.relations.index(relation), kg.entities.index(tail)
     links = triples_of(kg.full)
     others = (links.new_tensor([last, rel, first] if inverse else [first, rel, last]) != links.T).any(1)

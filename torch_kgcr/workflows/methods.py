@@ -53,7 +53,7 @@ def on_predictors(solver: str, model: Predictor) -> dict[str, Predictor]:
 
 def predictor_kinds(solvers: Mapping[str, object]) -> dict[str, str]:
     """``fusion`` or ``bare`` for each search, if a fusion and its own predictor are both in use."""
-    models = {name: solver.model for name, solver in solvers.items() if isinstance(solver, BeamSearch)}
+    models = {name: solver.predictor for name, solver in solvers.items() if isinstance(solver, BeamSearch)}
     kinds: dict[str, str] = {}
     for fusion in (model for model in models.values() if isinstance(model, Fusion)):
         if bare := [name for name, model in models.items() if model is fusion.model]:

@@ -111,8 +111,8 @@ def predictions(
             model_file(path, None if overwrite else kg),
         ):
             log.info("Training a model first.%s", " Pass --save MODEL to keep it." * (save is None))
-            options = {"seed": seed, "checkpoint": checkpoint_of(path), "progress": progress}
-            with running(Pipeline(kg, all_links=True, **options, **settings), path) as model:
+            settings |= {"seed": seed, "checkpoint": checkpoint_of(path), "progress": progress}
+            with running(Pipeline(kg, all_links=True, **settings), path) as model:
                 pass
     search: dict[str, Any] = {"top": top, "missing": missing, "effort": effort, "progress": progress}
     result = Session(kg, model).predictions(relation, head, tail, out=out, overwrite=overwrite, report=report, **search)

@@ -13,7 +13,7 @@ from torch_kgcr.evaluation.queries import Scores
 from torch_kgcr.graph import QuerySet
 from torch_kgcr.graph.knowledge_graph import split_name
 from torch_kgcr.io.scores import ordered_scores
-from torch_kgcr.nn import Predictor, Solver, make_solver
+from torch_kgcr.nn import BeamSearch, Predictor, make_solver
 from torch_kgcr.nn.binding import check_no_leak
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import learns_from_queries
@@ -124,7 +124,7 @@ def evaluate_links(
         A summary of the ``val`` and ``test`` metrics, those ``without_mirrors``, and the rows of the ``relations``.
     """
     clock, (loaded, kg), split = Clock(), common.model_of(model, common.graph_of(graph)), split_name(split)
-    loaded = getattr(loaded, "model", loaded) if isinstance(loaded, Solver) and not loaded.learns else loaded
+    loaded = loaded.predictor if isinstance(loaded, BeamSearch) else loaded
     held_out_links(loaded, kg, split)
     report = common.new_report(kg, record=record_of(loaded), caveats=common.pretraining_note(loaded))
     with common.reporting(out, report):

@@ -91,8 +91,8 @@ def train(
             recipe = training.tune_recipe(
                 kg, recipe, checked("trials", trials, int), seed=seed, progress=progress and leads()
             )
-        options = {"all_links": all_links, "seed": seed, "checkpoint": checkpoint_of(path), "progress": progress}
-        pipeline = Pipeline(kg, recipe, start=start, queries=queries, **options, **settings)
+        settings |= {"seed": seed, "checkpoint": checkpoint_of(path), "progress": progress}
+        pipeline = Pipeline(kg, recipe, start=start, queries=queries, all_links=all_links, **settings)
         with running(pipeline, path) as model:
             record = model.record
         if not record.all_links:

@@ -1,7 +1,5 @@
 """From a fusion's log-odds to the chance that a link is true."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import Module
@@ -14,7 +12,7 @@ from torch_kgcr.nn.predictors.rules.table import resize_on_load
 KNOTS = (-9.0, -6.0, -4.0, -2.5, -1.0, 0.5, 2.0)
 UNLIMITED = 1e30
 _LEAST_DOUBT = 0.03
-_MOST_SHIFT = 1.5
+_MOST_SHIFT = 1.2
 
 
 def meaning(missing: float = MISSING, of: str = "link") -> str:
@@ -49,7 +47,7 @@ class Calibrator(Module):
 
     The denominator is at least 0.03. The shift :math:`\delta` is 0, unless the fusion was trained on all links after
     the curve was fitted. Then :math:`\delta` makes the probabilities of all unobserved links add up to the number that
-    are missing, as far as a shift of 1.5 can.
+    are missing, as far as a shift of 1.2 can.
 
     Args:
         num_relations: The number of relations, without inverses.
@@ -113,12 +111,13 @@ class Calibrator(Module):
         if self.histogram.numel() == 0:
             return torch.ones_like(unlabelled)
         logits, count = self.histogram
-        shifts = torch.logspace(-_MOST_SHIFT, _MOST_SHIFT, 301, base=math.e, device=logits.device)
-        odds = factor * shifts[:, None] * self._true_odds(logits, unlabelled)
+        shifts = torch.linspace(-_MOST_SHIFT, 2 * _MOST_SHIFT, 361, device=logits.device)
+        odds = factor * shifts[:, None].exp() * self._true_odds(logits, unlabelled)
         totals = (odds / (1 + odds) * count).sum(1) / MISSING_PER_OBSERVED
         least = shifts.where(totals >= unlabelled * self.observed_share, shifts[-1]).amin()
         most = shifts.where(totals <= factor, shifts[0]).amax()
-        return least.clamp(min=1).minimum(most)
+        # If the fusion sees nowhere near so many missing links, the assumption is at fault, and not the fusion.
+        return least.minimum(2 * _MOST_SHIFT - least).clamp(min=0).minimum(most).exp()
 
     def limits(self, logits: Tensor, rel_type: Tensor, has_tail: Tensor) -> Tensor:
         """The highest probability that each link of some rows may have, which shares out the row's ``room``.

@@ -79,6 +79,11 @@ class BeamSearch(Solver):
             return scorer_for(self.model, self.observed.data())
         return as_scorer(self.model)
 
+    @property
+    def predictor(self) -> Predictor:
+        """The link predictor that it was given, which another search can use too."""
+        return self.model
+
     def _prepared(self) -> Scorer:
         return self.scorer
 

@@ -126,6 +126,10 @@ class CalibratedCQD(BeamSearch):
         """The fusion on the observed links."""
         return self._cached[0] if self._cached else self.model.bound(self.observed)
 
+    @property
+    def predictor(self) -> Predictor:
+        return self.model if self.model.evidence else self.model.model
+
     def with_scorer(self, scorer: BoundFusion) -> Self:
         """Returns this solver on a ``scorer`` of its fusion, with that one's links and types."""
         solver = sharing_parameters(self)
