@@ -19,7 +19,7 @@ from torch_kgcr.training import solver_presets
 from torch_kgcr.training.reranking import EPOCHS as RERANKER_EPOCHS
 
 ROOT = Path(__file__).parents[1]
-PAGES = "tutorial", "concepts", "missing_links", "extending", "predictors", "learned", "query_graphs"
+PAGES = "tutorial", "concepts", "missing_links", "extending", "predictors", "solvers", "learned", "query_graphs"
 
 
 def check_run(result, cli):
@@ -81,7 +81,7 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
             shown = cli(*arguments, *quick, *["--types", "2p", "--pairs", 10] * (arguments[0] == "run"))
             assert shown or Path(arguments[arguments.index("--out") + 1]).exists()
             ran += 1
-    assert (ran or page in ("docs/concepts.md", "docs/extending.md", "docs/missing_links.md")) and "kg" in names
+    assert (ran or page in ("docs/concepts.md", "docs/extending.md", "docs/missing_links.md", "docs/solvers.md")) and "kg" in names
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))

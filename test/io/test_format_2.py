@@ -60,6 +60,12 @@ def test_a_fusion_keeps_its_scores_predictions_and_tuned_settings(kg, tmp_path):
     assert_rows(found, EXPECTED["predicted"])
 
 
+def test_a_bare_embedding_of_all_links_keeps_its_probabilities(kg, tmp_path):
+    for model in as_saved_and_saved_again("all-links", tmp_path):
+        found = predict(model, kg, top=5)[["head", "relation", "tail", "score"]].to_numpy().tolist()
+        assert_rows(found, EXPECTED["all_links"])
+
+
 @pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "qto", "calibrated"])
 def test_a_solver_on_a_fusion_has_the_settings_that_were_tuned(name, kg, queries):
     solver = make_solver(name, load_model(FOLDER / "fusion.safetensors"), kg.train)
@@ -67,7 +73,7 @@ def test_a_solver_on_a_fusion_has_the_settings_that_were_tuned(name, kg, queries
         assert_scores(solver(queries), EXPECTED["on_fusion"][name])
 
 
-@pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "betae"])
+@pytest.mark.parametrize("name", ["cqd", "cqd-hybrid", "calibrated", "betae"])
 def test_a_saved_solver_keeps_its_settings_and_scores(name, kg, queries, tmp_path):
     for solver in as_saved_and_saved_again(name, tmp_path):
         with torch.no_grad():

@@ -68,7 +68,7 @@ class TripleIndex(torch.nn.Module):
         return (rel_type + self.num_relations) % (2 * self.num_relations)
 
     def span(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each row starts in ``tails``, and how many it has."""
+        """Returns where each row of ``head_index`` and ``rel_type`` starts in ``tails``, and how many tails it has."""
         cells = 2 * self.num_relations * self.num_nodes
         if head_index.numel() > cells // 256 and cells <= fitting(8 * 4, self.device):
             # For a large frontier, one read of a table beats a binary search. A query reads one relation's stretch.

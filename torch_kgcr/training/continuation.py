@@ -75,4 +75,4 @@ def continue_training(
     run = fit_predictor(kg, recipe, model, seed + (state is not None), optimizer, checkpoint, progress, state)
     if run.model.record.interrupted:
         raise KeyboardInterrupt
-    return run
+    return run if state else Run(run.model, {})  # A state from a lower rate would not suit the recipe's.

@@ -74,12 +74,14 @@ def fit_fusion(
         raise InputError("the fusion observes other links than the training links; build it on kg.train")
     held_out_links(fusion.model, kg, "val")  # It refuses a predictor that has seen them.
     settings = {"max_length": fusion.max_length, "evidence": fusion.evidence}
-    fitting = FusionFitting(kg, retrain, lambda: fusion.model, settings, joined, seed, None, progress)
-    for stage in fitting.stages:
+
+    def take_over(fitted: Fusion) -> None:
+        fusion.load_fitted(fitted.fitted_state())
+        if hasattr(fitted, "record"):
+            fusion.record = fitted.record
+
+    for stage in FusionFitting(kg, retrain, lambda: fusion.model, settings, joined, seed).stages(progress, take_over):
         stage.run(progress)
-    fusion.load_fitted(fitting.result.fitted_state())
-    if hasattr(fitting.result, "record"):
-        fusion.record = fitting.result.record
     return fusion.eval()
 
 
@@ -95,16 +97,11 @@ class FusionFitting:
         joined: Whether the fusion may ask if another link joins head and tail.
         seed: The random seed.
         checkpoint: A file that is written after each stage. The same run skips the stages that it has.
-        progress: Whether to show bars.
-
-    Attributes:
-        stages: The stages, in their order.
-        result: Once they have run, the fusion of the final predictor on ``kg.train``.
     """
 
     holdout: Holdout
     fusion: Fusion  # The fusion of the holdout model, on the links that this one was trained on.
-    result: Any
+    result: Any  # The fusion of the final predictor, on all training links.
 
     def __init__(
         self,
@@ -114,16 +111,23 @@ class FusionFitting:
         settings: dict[str, Any],
         joined: bool,
         seed: int,
-        checkpoint: Path | None,
-        progress: bool,
+        checkpoint: Path | None = None,
     ) -> None:
         self.kg, self.holdout_model, self.final_model, self.settings = kg, holdout_model, final_model, settings
         self.joined, self.seed, self.checkpoint = joined, seed, checkpoint
-        self.progress = progress and distributed.rank() == 0
         self.sizes = Sizes.of(kg)
         self.kept: dict[str, Tensor] = {}  # What a later stage needs, beyond the fusion.
         self.done: list[str] = []
-        self.stages = [
+
+    def stages(self, progress: bool, finished: Callable[[Fusion], None]) -> list[Stage]:
+        """The stages in their order. The last one hands the final predictor's fusion to ``finished``."""
+        self.progress = progress and distributed.rank() == 0
+
+        def calibrate() -> None:
+            self._run_and_save("Calibrate", self._calibrate)
+            finished(self.result)
+
+        return [
             Stage("Hold out links", self._hold_out),
             Stage("Train the predictor on the rest", self._fit_predictor),
             self._resumable("Count rules", self._fit_evidence),
@@ -131,7 +135,7 @@ class FusionFitting:
             self._resumable("Gather features", self._gather_features),
             self._resumable("Fit the reranker", self._fit_reranker),
             Stage("Give the holdout links back", self._give_links_back),
-            self._resumable("Calibrate", self._calibrate),
+            Stage("Calibrate", calibrate),
         ]
 
     def _hold_out(self) -> None:

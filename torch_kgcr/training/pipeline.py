@@ -198,33 +198,22 @@ class Pipeline:
         final_model: Callable[[], Any],
     ) -> list[Stage]:
         settings = {"max_length": max_length, "evidence": feature_names(fusing.evidence)}
-        self._fitting = fitting = FusionFitting(
-            self.kg,
-            holdout_model,
-            final_model,
-            settings,
-            fusing.joined,
-            self.seed,
-            self._checkpoint("fusion"),
-            self.progress,
+        self._fitting = FusionFitting(
+            self.kg, holdout_model, final_model, settings, fusing.joined, self.seed, self._checkpoint("fusion")
         )
+        return self._fitting.stages(self.progress, self._reached_fusion)
 
-        def finish(last_work: Callable[[], object]) -> None:
-            last_work()
-            keep_fusion_state(fitting.result.model, fitting.result, parts=("first_stage",))
-            self._reached(fitting.result)
-
-        fitting.stages[-1].work = partial(finish, fitting.stages[-1].work)
-        return fitting.stages
+    def _reached_fusion(self, fusion: Fusion) -> None:
+        keep_fusion_state(fusion.model, fusion, parts=("first_stage",))
+        self._reached(fusion)
 
     def _update(self, start: Any, recipe: str | Recipe, settings: dict[str, Any]) -> list[Stage]:
         fusion, old = fusion_in(start), record_of(start)
-        fuses = settings.pop("fusion", None)
         usual = old.recipe if old is not None and recipe == "default" else recipe
         usual = usual if isinstance(usual, Recipe) else Recipe()
-        changed = usual.changed(**{name: settings[name] for name in settings.keys() & {"joined", "evidence"}})
-        fusing = replace(usual.fusing, fusion=True) if fusion else changed.fusing
-        fusing = replace(fusing, fusion=fusion is not None if fuses is None else fuses)
+        changes = {name: settings.pop(name) for name in settings.keys() & {"fusion", "joined", "evidence"}}
+        fuses = fusion is not None if changes.get("fusion") is None else changes["fusion"]
+        fusing = replace(usual.fusing, **({} if fusion else changes) | {"fusion": fuses})  # A fusion stays as it is.
 
         def update() -> None:
             model, self.kg = update_predictor(

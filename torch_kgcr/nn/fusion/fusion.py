@@ -84,10 +84,10 @@ class Fusion(Module, Scorer):
         super().__init__()
         nodes, relations = sizes_of(train, num_relations=getattr(train, "num_relations", sizes_known(model)[1]))
         check_sizes(model, nodes, relations)
-        self.model: Any = unwrapped(model)
+        model = unwrapped(model)
         self.num_relations, self.max_length, self.rerank_beams = relations, max_length, rerank_beams is not False
         self.evidence = feature_names(evidence)
-        self.inductive = "but constants" if getattr(self.model, "inductive", None) else None
+        self.inductive = "but constants" if getattr(model, "inductive", None) else None
         self.num_nodes = None if self.inductive else nodes  # type: ignore[assignment]
         num_features = sum(map(len, self.evidence.values()))
         with device_of(model, train.edge_index.device):
@@ -98,6 +98,7 @@ class Fusion(Module, Scorer):
             self.calibrator = Calibrator(relations)
             self.register_buffer("trust", torch.zeros(()))
             self.register_buffer("fitted_on", torch.empty(3, 0, dtype=torch.long))
+        self.model: Any = model  # It comes late, since any attribute that the fusion lacks is looked up in it.
         self.observed = indexed(self, train)
         self.register_load_state_dict_pre_hook(resize_on_load)
         self._kept: list[BoundFusion] | None = None
