@@ -81,7 +81,7 @@ def test_a_pages_code_runs(page, cli, tmp_path, monkeypatch):
             shown = cli(*arguments, *quick, *["--types", "2p", "--pairs", 10] * (arguments[0] == "run"))
             assert shown or Path(arguments[arguments.index("--out") + 1]).exists()
             ran += 1
-    assert (ran or page in ("docs/concepts.md", "docs/extending.md", "docs/missing_links.md", "docs/solvers.md")) and "kg" in names
+    assert (ran or "```sh" not in (ROOT / page).read_text()) and "kg" in names
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))

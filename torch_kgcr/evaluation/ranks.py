@@ -28,12 +28,12 @@ def filtered_ranks(
     has_nan = scores.amax().isnan()
     row, column = targets
     own = scores[row, column, None]
-    rivals = scores.shape[1] - tally(skipped[0], len(scores))
+    negatives = scores.shape[1] - tally(skipped[0], len(scores))
     if gaps is not None:
         own_gap = gaps[row, column, None]
         gaps[skipped] = gaps.new_full((), -1)
 
-    # Over the rivals, sign(score - own) sums to higher - lower. The sign of NaN is 0, so an answer adds nothing,
+    # Over the negatives, sign(score - own) sums to higher - lower. The sign of NaN is 0, so an answer adds nothing,
     # and neither does an infinite score that ties.
     scores[skipped] = scores.new_full((), torch.nan)
     exact = torch.float32 if scores.shape[1] <= 2**23 else torch.long
@@ -44,7 +44,7 @@ def filtered_ranks(
         if gaps is not None:
             alike = gaps.index_select(0, row[part]).eq_(own_gap[part])
             halves[1, part] = signs.add_(1).mul_(alike).sum(1, dtype=exact)
-    halves[0] += rivals[row]
+    halves[0] += negatives[row]
     if has_nan:
         raise InputError("the model gave a NaN score, which has no rank; its training may have diverged")
     ranks = 1 + halves.cpu().double() / 2

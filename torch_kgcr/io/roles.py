@@ -163,11 +163,11 @@ def _check_other_ends(table: Table, found: Reading, options: Format) -> None:
         return other.is_text or i < max(head, tail)
 
     unread = Extras(table, _roles(table, found, options), options).unexplained
-    rivals = [i for i in unread if word(table.names[i]) not in (*RELATIONS, *TIMES) and could_be_an_end(i)]
-    if rivals and not _share_names(table[head], table[tail]):
-        pairs = _likely_ends(table, sorted([head, tail, *rivals]))
+    other_ends = [i for i in unread if word(table.names[i]) not in (*RELATIONS, *TIMES) and could_be_an_end(i)]
+    if other_ends and not _share_names(table[head], table[tail]):
+        pairs = _likely_ends(table, sorted([head, tail, *other_ends]))
         readings = [[first, found[1], second] for first, second in pairs]
-        problem = f"the column {table.names[rivals[0]]!r} would not be read, and could be an end of the links"
+        problem = f"the column {table.names[other_ends[0]]!r} would not be read, and could be an end of the links"
         raise _unclear(table, [*readings, found], options, problem, shown=found)
 
 

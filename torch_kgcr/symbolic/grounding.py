@@ -64,7 +64,7 @@ class Grounder:
             target = pick(self.incomplete).where(missing[:, last_hops(shape)].any(1), target)
         if isinstance(shape, QueryGraph):
             return draw_graphs(self._pools, shape, missing, size, generator)
-        walks = _Walks(self, shape, size, generator, rivals=True)
+        walks = _Walks(self, shape, size, generator, removes_other=True)
         walks.ground(shape, target, missing)
         return walks.batch(shape)
 
@@ -77,7 +77,7 @@ class Grounder:
 
         The walks start from entities that have a missing link or, with ``from_any``, from any that have a link.
         """
-        walks = _Walks(self, shape, size, generator, rivals=False)
+        walks = _Walks(self, shape, size, generator, removes_other=False)
         walks.ground(shape, _pick(self.linked if from_any else self.incomplete, size, generator), None)
         return walks.batch(shape)
 
@@ -93,8 +93,10 @@ def _count(shape: Query, kind: type[Query]) -> int:
 class _Walks:
     """Walks under way. One that meets a dead end or breaks a rule is no longer ``alive``."""
 
-    def __init__(self, grounder: Grounder, shape: Query, size: int, generator: torch.Generator, rivals: bool) -> None:
-        self.grounder, self.generator, self.rivals = grounder, generator, rivals
+    def __init__(
+        self, grounder: Grounder, shape: Query, size: int, generator: torch.Generator, removes_other: bool
+    ) -> None:
+        self.grounder, self.generator, self.removes_other = grounder, generator, removes_other
         self.alive = torch.arange(size, device=grounder.full.device)
         self.anchors, self.rel_type = (self.alive.new_zeros(size, _count(shape, kind)) for kind in (Entity, Projection))
 
@@ -117,7 +119,7 @@ class _Walks:
                 self.ground(branch, target, missing)
             for branch in node.children:
                 if isinstance(branch, Negation):
-                    removed = self._rival(Intersection.of(positive), target) if self.rivals else target
+                    removed = self._other_answer(Intersection.of(positive), target) if self.removes_other else target
                     self.ground(branch.branch, removed, None)
             prints = [fingerprint(self.batch(b.branch if isinstance(b, Negation) else b)) for b in node.children]
             self.alive = self.alive[torch.stack([one != other for one, other in combinations(prints, 2)]).all(0)]
@@ -135,7 +137,7 @@ class _Walks:
         self.alive = torch.cat(alive).sort().values
         return source
 
-    def _rival(self, positive: Query, target: Tensor) -> Tensor:
+    def _other_answer(self, positive: Query, target: Tensor) -> Tensor:
         """Another answer of the positive branches, for a negated branch to remove."""
         index = self.grounder.audited
         query, entity = batch_answers(index, self.batch(positive).to(index.device)).to(target.device)

@@ -23,7 +23,7 @@ from torch_kgcr.training.loop import Task, Trainer
 BATCH_SIZE = 24
 LEARNING_RATE = 0.12
 TRAINING_BEAM = 16
-RIVALS = 256
+NEGATIVES = 256
 
 
 def learn_adapters(
@@ -101,7 +101,7 @@ class AdapterTask(Task):
         return float(gain.mean() - gain.std() / len(gain) ** 0.5 / 2)
 
     def _shares(self) -> Tensor:
-        """What each of the queries that are set aside adds to the objective."""
+        """What each of the queries that are held out adds to the objective."""
         solver, ranker, batch = self.solver, self.ranker, self.choosing
         with evaluating(solver), solver.caching():
             parts = [ranker.rank(solver, batch[rows]) for rows in chunks(len(batch), solver.queries_at_once(batch))]
@@ -115,18 +115,20 @@ class AdapterTask(Task):
 def _soft_reciprocal_ranks(
     scores: Tensor, targets: tuple[Tensor, Tensor], true: tuple[Tensor, Tensor], gap: Tensor, matched: Tensor
 ) -> Tensor:
-    """A smooth stand-in for 1 / rank. Scores are in units of their spread, so sharpening gains nothing."""
-    # The pairs of one query and gap have the same rivals, and so have those of one query that are not matched.
+    """A smooth form of 1 / rank. Scores are in units of their spread, so sharpening gains nothing."""
+    # The pairs of one query and gap have the same negatives, and so have those of one query that are not matched.
     width = NEVER + 2
     group, row = (targets[0] * width + (gap[targets] + 1) * matched).unique(return_inverse=True)
     query, wanted = group // width, group[:, None] % width - 1
-    rivalling = scores.detach().index_put(true, scores.new_zeros(()))[query] * ((wanted < 0) | (gap[query] == wanted))
-    top, rival = rivalling.topk(min(RIVALS, scores.shape[1]))
-    rivals, own = (values.clamp(min=1e-37).log() for values in (scores[query[:, None], rival], scores[targets]))
+    competing = scores.detach().index_put(true, scores.new_zeros(()))[query] * ((wanted < 0) | (gap[query] == wanted))
+    top, negative = competing.topk(min(NEGATIVES, scores.shape[1]))
+    negatives, own = (values.clamp(min=1e-37).log() for values in (scores[query[:, None], negative], scores[targets]))
     live = top > 0
     count = live.sum(1, keepdim=True).clamp(min=1)
-    spread = ((rivals - (rivals * live).sum(1, keepdim=True) / count).square() * live).sum(1, keepdim=True) / count
-    ahead = torch.sigmoid(4 * (rivals[row] - own[:, None]) / (spread[row] + 1e-8).sqrt()) * live[row]
+    spread = ((negatives - (negatives * live).sum(1, keepdim=True) / count).square() * live).sum(
+        1, keepdim=True
+    ) / count
+    ahead = torch.sigmoid(4 * (negatives[row] - own[:, None]) / (spread[row] + 1e-8).sqrt()) * live[row]
     return (1 + ahead.sum(1)).rsqrt()
 
 

@@ -126,7 +126,7 @@ def rules(graph: Graph, model: Model, relation: str | None = None, *, inverse: b
 def reasons(
     graph: Graph, model: Model, head: str, relation: str, tail: str, *, inverse: bool = False, top: int = 8
 ) -> Result:
-    """Shows the rules or the paths that speak for a link, among all other links of a graph: ``kgcr explain --tail``.
+    """Shows the rules or the paths behind a link, among all other links of a graph: ``kgcr explain --tail``.
 
     Args:
         graph: The graph, or its source.

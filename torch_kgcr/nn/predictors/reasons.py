@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """Observed links that speak for a prediction.
+    """Observed links that are evidence for a prediction.
 
     Attributes:
         weight: How strongly: a rule's confidence or weight, or the importance of a path.

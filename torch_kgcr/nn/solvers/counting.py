@@ -79,7 +79,7 @@ class AnswerFrequency(_Counting):
 class RelaxedPaths(_Counting):
     """A baseline that counts the observed groundings of a relaxed query.
 
-    Any of the :math:`N` entities may stand in for an anchor, at the weight :math:`1 / N`. Negated branches are dropped,
+    Any of the :math:`N` entities may replace an anchor, at the weight :math:`1 / N`. Negated branches are dropped,
     and the score is the logarithm of the count. See :class:`Solver` for the arguments.
     """
 

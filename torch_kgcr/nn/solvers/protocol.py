@@ -35,7 +35,7 @@ class Link(NamedTuple):
         tail: The tail.
         score: Its truth value to the solver.
         known: Whether it is observed.
-        negated: Whether it speaks against the answer, from a negated branch.
+        negated: Whether it is evidence against the answer, from a negated branch.
     """
 
     head: int

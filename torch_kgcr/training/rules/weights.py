@@ -80,8 +80,8 @@ class _WeightTask(Task):
         scores = (
             (slope * frequency.log1p() - never * (frequency == 0)).view(-1).index_add(0, cell, votes).view_as(frequency)
         )
-        rivals = scores.index_put((row, tail), scores.new_full((), -1e4)).logsumexp(1)
-        yield (F.softplus(rivals.index_select(0, row) - scores[row, tail]) / count[row].sqrt()).sum() * (
+        negatives = scores.index_put((row, tail), scores.new_full((), -1e4)).logsumexp(1)
+        yield (F.softplus(negatives.index_select(0, row) - scores[row, tail]) / count[row].sqrt()).sum() * (
             64 / len(batch)
         )
 
