@@ -187,6 +187,16 @@ def test_a_checkpoint_of_all_training_links_is_finished_and_gets_a_holdout_model
     assert fusion.fitted_on.numel() == 0 < fusion.trust
 
 
+def test_a_fusion_is_refused_where_no_validation_links_could_calibrate_it(umls):
+    with pytest.raises(InputError, match="a fusion needs validation links"):
+        train(umls.pooled(), "n3", val_links=0, **QUICK)
+
+
+def test_further_training_drops_the_calibrator_of_a_bare_predictor(model, umls):
+    assert model.fusion_state["calibrator.num_links"] > 0
+    assert list(train(umls, start=model, epochs=1).fusion_state) == ["first_stage.weight"]
+
+
 def test_a_pipeline_names_and_times_its_stages(umls):
     pipeline = Pipeline(umls, "n3", all_links=True, hidden_channels=4, epochs=1)
     assert repr(pipeline) == "1. Train the predictor\n2. Measure the model\n3. Train on all links"

@@ -60,6 +60,13 @@ def test_a_second_request_indexes_no_link_and_compares_no_graph(kg, fusion):
     assert sum(call.args[1].num_edges for call in index.call_args_list) == 0
 
 
+def test_an_answer_does_not_depend_on_whether_predict_has_calibrated_the_model(kg):
+    session = Session(kg, train(kg, architecture="rules", max_length=2))
+    before = session.ask(QUESTION)
+    session.predict(top=1)
+    assert session.ask(QUESTION) == before != []
+
+
 def test_a_session_without_a_model_gives_known_answers_only(kg):
     assert {answer.known for answer in Session(kg).ask("SELECT ?x { :p100 :parent ?x }")} == {True}
     with pytest.raises(InputError, match="this needs a model"):

@@ -14,7 +14,7 @@ from torch_kgcr.training.updating import update_recipe
 
 _SHARE = 0.25  # The share of a recipe's epochs that a continuation takes.
 _AVERAGE = 0.7  # A continuation is short, so its weights are averaged over most of it.
-_NEGLIGIBLE = 0.01  # On a graph of many links, this share of new ones is not worth an epoch.
+_NEGLIGIBLE = 0.01  # On a graph of many links, this share of holdout links is not worth an epoch.
 _MANY_LINKS = 1_000_000
 
 
@@ -57,7 +57,7 @@ def continue_training(
     if isinstance(model, KGEModel):
         new_share = 1 - record.links.shape[1] / kg.train.num_edges
         model = grown_embedding(model, kg, recipe)  # CIBLE is built on its links.
-        if new_share <= _NEGLIGIBLE and kg.train.num_edges > _MANY_LINKS:
+        if new_share <= _NEGLIGIBLE and kg.train.num_edges > _MANY_LINKS and kg.val.num_edges:
             model.record = Record.of(kg, recipe)
             return Run(model, run.optimizer_state)
         if state := run.optimizer_state:

@@ -139,6 +139,8 @@ class FusionFitting:
         ]
 
     def _hold_out(self) -> None:
+        if self.kg.val.num_edges == 0:
+            raise InputError("a fusion needs validation links, and the graph holds none out; split it")
         hold_out = hold_out_validation_links if self.holdout_model is None else hold_out_training_links
         self.holdout = hold_out(self.kg, self.seed)
 
@@ -207,7 +209,7 @@ class FusionFitting:
             self.result.record = replace(record, inductive=self.result.inductive)
 
     def _calibrate(self) -> None:
-        """The final fusion is calibrated on validation links, unless they are unlike missing ones."""
+        """The final fusion is calibrated on the validation links, unless other links were reserved for that."""
         fusion, graph, reserved = self.result, self.kg, self.holdout.reserved
         if reserved.numel():
             fusion = self.fusion
@@ -225,7 +227,7 @@ class FusionFitting:
     def _rank_filter(self) -> TripleIndex:
         """The links that do not count against a rank when the epoch and the blend weight are chosen."""
         kg, links = self.kg, [triples_of(self.kg.full)]
-        if self.holdout.reserved.numel():
+        if self.holdout.reserved.numel() and not kg.imitate_split:
             # A split that keeps mirrors together cannot say whether a lone link's mirror is a good guess.
             links.append(implied_mirrors(triples_of(kg.train), kg.num_nodes, kg.num_relations))
         return self._indexed(torch.cat(links, dim=1))
@@ -249,7 +251,8 @@ class FusionFitting:
         links = [self.holdout.fitting, self.holdout.choosing, triples_of(self.kg.full)]
         self._identity = digest(description, [*self.fusion.model.state_dict().values(), *links])
         path = self.checkpoint
-        if path.is_file() and holds(path, "checkpoint") and about(path)["run"] == self._identity:
+        is_ours = path.is_file() and holds(path, "checkpoint") and about(path)["run"] == self._identity
+        if all(distributed.gather(is_ours)):  # The processes share some stages, so all must skip the same.
             tensors, saved = read_tensors(path, "checkpoint")
             self.fusion.load_fitted(group(tensors, "fusion"))
             self.kept = {name: value.to(self.kg.device) for name, value in group(tensors, "kept").items()}

@@ -134,9 +134,10 @@ def fusion_with(fusion: Fusion, model: Any, kg: KnowledgeGraph) -> Fusion:
     return new
 
 
-def inherit_fusion_state(old: Any, new: Any, kg: KnowledgeGraph) -> None:
-    """Gives a bare predictor what was fitted for the one that it was trained from."""
+def inherit_fusion_state(old: Any, new: Any, kg: KnowledgeGraph, calibrator: bool = True) -> None:
+    """Gives a bare predictor what was fitted for the one that it was trained from, with or without the calibrator."""
     if state := getattr(old, "fusion_state", None):
+        state = {name: value for name, value in state.items() if calibrator or not name.startswith("calibrator.")}
         new.fusion_state = grown_state(state, kg.num_relations)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_kgcr.graph import KnowledgeGraph, triples_of
 from torch_kgcr.graph.edges import pair_keys
 from torch_kgcr.graph.mirrors import implied_mirrors, mirror_pairs, spread_least
+from torch_kgcr.graph.prior import MISSING
 from torch_kgcr.nn.fusion.sizes import Sizes
 
 
@@ -18,8 +19,8 @@ class Holdout(NamedTuple):
         graph: The graph whose training links the predictors are fitted on. The holdout links are among its test links.
         fitting: The ``[3, E]`` links that the first stage and the reranker are fitted on.
         choosing: The links that choose the reranker's epoch and the blend weight.
-        reserved: If the validation links are unlike missing ones, the quarter of the holdout that is reserved for
-            choosing and for calibration. Otherwise it is empty.
+        reserved: The quarter of the holdout that is reserved for choosing and for calibration. It is empty if the
+            validation links can do both: they are like missing links, and are not the holdout themselves.
     """
 
     graph: KnowledgeGraph
@@ -55,19 +56,24 @@ def hold_out_validation_links(kg: KnowledgeGraph, seed: int) -> Holdout:
     """For a predictor that may have seen every training link: three quarters of the validation links."""
     val = _shuffled_validation_links(kg, seed)
     fitting, choosing = val.tensor_split([3 * val.shape[1] // 4], dim=1)
-    return Holdout(kg, fitting, choosing[:, : Sizes.of(kg).validation_links], val[:, :0])
+    return Holdout(kg, fitting, choosing[:, : Sizes.of(kg).validation_links], choosing)
 
 
 def nine_tenths(kg: KnowledgeGraph, seed: int) -> KnowledgeGraph:
-    """One of our splits, with every second held-out link moved to train. The others are its validation links.
+    """One of our splits, with half of its held-out links moved to train. The others are its validation links.
 
-    The split keeps a link with its mirrors, while a graph can lose any link alone. So mirrors are parted here.
+    The split keeps a link with its mirrors, while a graph can lose any link alone. So mirrors are parted here, except
+    for the tenth that a graph would lose together.
     """
-    links = triples_of(kg.full)
-    order = torch.randperm(links.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
+    links, generator = triples_of(kg.full), torch.Generator().manual_seed(seed)
+    order = torch.randperm(links.shape[1], generator=generator, device="cpu").to(kg.device)
     group = spread_least(order, mirror_pairs(links, kg.num_nodes, kg.num_relations))[kg.train.num_edges :]
     held = links[:, kg.train.num_edges :][:, group.argsort(stable=True)]
-    return kg.with_splits([torch.cat([triples_of(kg.train), held[:, 1::2]], dim=1), held[:, ::2], held[:, :0]])
+    is_flipped = torch.rand(held.shape[1], generator=generator, device="cpu") < MISSING / 2
+    is_flipped[0] = False  # One link at least stays hidden.
+    is_hidden = ((torch.arange(held.shape[1], device="cpu") % 2 == 0) ^ is_flipped).to(kg.device)
+    train = torch.cat([triples_of(kg.train), held[:, ~is_hidden]], dim=1)
+    return kg.with_splits([train, held[:, is_hidden], held[:, :0]])
 
 
 def _shuffled_validation_links(kg: KnowledgeGraph, seed: int) -> Tensor:

@@ -118,6 +118,7 @@ class Pipeline:
         for stage in self.stages:
             if stage.seconds is None:
                 stage.run(self.progress)
+        distributed.gather(None)  # No process may still be reading the files.
         for ending in ("2", "3", "4", "fusion"):
             if (path := self._checkpoint(ending)) is not None and distributed.rank() == 0:
                 path.unlink(missing_ok=True)
@@ -215,6 +216,9 @@ class Pipeline:
         fuses = fusion is not None if changes.get("fusion") is None else changes["fusion"]
         fusing = replace(usual.fusing, **({} if fusion else changes) | {"fusion": fuses})  # A fusion stays as it is.
 
+        if fusing.fusion and fusion is None and old is not None and old.all_links:
+            raise InputError("the model has seen all links, so none are left to fit a fusion on; train a new one")
+
         def update() -> None:
             model, self.kg = update_predictor(
                 start, self.kg, recipe, self.seed, self.checkpoint, self.progress, settings
@@ -276,6 +280,5 @@ class Pipeline:
                 fusion.calibrator = self._calibrated.calibrator
             with evaluating(fusion):
                 rescale_calibrator(fusion.bound(), self.kg, self.seed, self.progress)
-            if fusion is not model:
-                keep_fusion_state(model, fusion)
+            keep_fusion_state(fusion.model, fusion)  # Without validation links, it could never fit its own.
         self._reached(model)

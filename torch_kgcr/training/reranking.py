@@ -164,7 +164,10 @@ def choose_blend_weight(fusion: Fusion, order_keeping: Tensor, known: TripleInde
         with evaluating(fusion):
             return (1 / link_ranks(fusion.bound(), known, links)).view(2, -1).mean(0)
 
-    base, *others = map(reciprocal_ranks, _BLEND_WEIGHTS)
+    try:
+        base, *others = map(reciprocal_ranks, _BLEND_WEIGHTS)
+    finally:
+        fusion.first_stage.weight.copy_(fitted)  # So that it can run again after Ctrl-C.
     gains = torch.stack(others) - base
     # A gain that may be chance is no reason to leave the predictor's ranking. Among equals, the fitted stages win.
     is_good = _is_clear(gains, 2) & ~_is_clear(gains[gains.mean(1).argmax()] - gains, 1)

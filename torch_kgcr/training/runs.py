@@ -71,7 +71,7 @@ def fit_predictor(
                     module.rotate.requires_grad_(False).record = None
             trainer = Trainer(task, variant.schedule, seed, optimizer)
         if optimizer_state:
-            load_by_name(trainer.optimizer, module, optimizer_state)
+            load_by_name(trainer.optimizer, module, deepcopy(optimizer_state))
         return trainer
 
     runs = {variant: trainer_of(variant) for variant in variants}

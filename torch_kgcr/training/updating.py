@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex
-from torch_kgcr.nn import Fusion, KGEModel, Solver
+from torch_kgcr.nn import BeamSearch, Fusion, KGEModel
 from torch_kgcr.nn.recipe import FusionSettings, Recipe
 from torch_kgcr.nn.record import Record, record_of
 from torch_kgcr.training.growing import grown_embedding, inherit_fusion_state
@@ -26,14 +26,14 @@ _SLIGHT = 0.01  # Under this share of new links the rate falls in proportion, or
 
 def predictor_in(start: Any) -> Any:
     """The predictor that is trained, inside any search and any fusion."""
-    start = start.model if isinstance(start, Solver) else start
+    start = start.predictor if isinstance(start, BeamSearch) else start
     return start.model if isinstance(start, Fusion) else start
 
 
 def fusion_in(start: Any) -> Fusion | None:
-    """The fusion that a model is or has, unless it only calibrates a bare predictor for a search."""
-    start = getattr(start, "model", None) if isinstance(start, Solver) else start
-    return start if isinstance(start, Fusion) and start.evidence else None
+    """The fusion that a model is, or that a search was given."""
+    start = start.predictor if isinstance(start, BeamSearch) else start
+    return start if isinstance(start, Fusion) else None
 
 
 def check_start(start: Any, is_solver: bool, settings: dict[str, Any]) -> None:
@@ -87,7 +87,8 @@ def update_predictor(
         model.record = inherited_record(old, model.record, kg, usual)
         model.record.updates = old.updates + update_size(new)
         if old.relations.names == kg.relations.names[: len(old.relations)]:
-            inherit_fusion_state(inner, model, kg)
+            # With validation links, a new calibrator is fitted when one is needed.
+            inherit_fusion_state(inner, model, kg, calibrator=old.all_links or not (new or is_asked))
     return Update(model, kg)
 
 

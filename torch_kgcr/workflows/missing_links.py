@@ -83,7 +83,7 @@ def predictions(
         head: Only links from this entity.
         tail: Only links to this entity.
         top: The most links to list.
-        missing: The share of its true links that the graph is supposed to lack. It changes scores, not their order.
+        missing: The share of its true links that the graph is supposed to lack. A higher share raises every score.
         effort: The factor on how many rows of a large graph are searched. With infinity, all are.
         out: A ``.csv``, ``.tsv``, ``.xlsx`` or ``.parquet`` file to write the links to.
         overwrite: Whether ``out`` may replace a file that is not as an earlier run left it, such as a reviewer's,

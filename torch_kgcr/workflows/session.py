@@ -329,7 +329,7 @@ class Session:
         ):
             if not is_saved:  # What suits a benchmark's strata does not suit a question.
                 settings = {"observed_weight": 1.0, "adapters": {}} | settings
-            if self._bound is not None or using.can_calibrate(self._predictor, self.kg):
+            if using.can_calibrate(self._predictor, self.kg):
                 scorer = self._scorer(missing, progress)
                 model = self.model if is_saved else scorer.model
                 sizes = model if is_saved else scorer

@@ -18,6 +18,7 @@ BINS = (0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 _TOPS = (0.03, 0.1, 0.3, 0.6)
 # The pull towards the fusion's own log-odds: on the shift, the slope, the saturation, and each piece's own slope.
 _PULLS = (0.3, 0.3, 0.1, *[1.0] * (len(KNOTS) - 1))
+_SCREENED, _SCREENED_SCORES = 10, 1e8  # The most rows that are screened for each that is drawn, and their scores.
 _FEW_LINKS = 10  # A curve that is fitted on this many links gets half its probabilities.
 _SINGLE_VALUED = 0.1  # The highest share of heads with several tails under which a relation's rows have a limit.
 
@@ -84,13 +85,35 @@ def rescale_calibrator(scorer: BoundFusion, kg: KnowledgeGraph, seed: int = 0, p
     calibrator.room.copy_(_room(scorer.observed))
 
 
+def _sample_rows(
+    scorer: BoundFusion, size: int, generator: torch.Generator, progress: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Draws rows that are likely to lack links: their heads, their relations, and how many rows each stands for.
+
+    Counts draw many rows, and the first stage thins those out. By counts alone, a row that lacks many links could be
+    drawn with a large weight, which would distort the whole sample.
+    """
+    device = scorer.observed.device
+    screened = max(size, min(_SCREENED * size, int(_SCREENED_SCORES / scorer.num_nodes)))
+    relations = torch.arange(scorer.num_relations, device=device)
+    head, rel, weight = sample_by_prior(scorer.observed, relations, screened, generator)
+    if len(head) <= size:
+        return head, rel, weight
+    parts = scorer.blocks(len(head), "Screening", progress)
+    lacking = weight * torch.cat([scorer.candidate_logits(head[p], rel[p], False).sigmoid_().sum(1) for p in parts])
+    lacking += lacking.mean() / 3  # The reranker may find links that the first stage does not.
+    best = Best(size + 1, device)
+    best.offer((lacking / (1 - torch.rand(len(head), generator=generator, device="cpu").to(device))).log(), 0, lacking)
+    rows, stands_for = best.sample()
+    return head[rows], rel[rows], weight[rows] * stands_for
+
+
 def _sample_unknown(
     scorer: BoundFusion, known: TripleIndex, size: int, generator: torch.Generator, progress: bool
 ) -> tuple[Tensor, Tensor]:
     """A sample of the links that ``known`` lacks, which favours likely ones, and how many each stands for."""
-    nodes, relations = known.num_nodes, torch.arange(known.num_relations, device=known.device)
-    head, rel, weight = sample_by_prior(scorer.observed, relations, size, generator)
-    best = Best(size + 1, known.device)
+    head, rel, weight = _sample_rows(scorer, size, generator, progress)
+    nodes, best = known.num_nodes, Best(size + 1, known.device)
     for part in scorer.blocks(len(head), "Sampling links", progress):
         chance = scorer.candidate_logits(head[part], rel[part]).sigmoid_()
         chance[known.lookup(head[part], rel[part])] = 0

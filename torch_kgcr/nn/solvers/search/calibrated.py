@@ -138,7 +138,7 @@ class CalibratedCQD(BeamSearch):
         return solver
 
     def fit(self, train: KnowledgeGraph | Data, val: Data | None = None, *, seed: int = 0) -> Self:
-        """Calibrates its predictor on validation links, unless that is a fitted fusion. The predictor does not change.
+        """Calibrates its predictor on validation links, unless that is a fusion. The predictor does not change.
 
         Args:
             train: A knowledge graph, or its training links.
@@ -152,7 +152,7 @@ class CalibratedCQD(BeamSearch):
             if val is None:
                 raise InputError("fit needs validation links: call fit(kg) or fit(train, val)")
             train = KnowledgeGraph(train, val, num_relations=self.num_relations)
-        if not (self.model.evidence and self.model.calibrator.num_links):
+        if not self.model.evidence:
             self.model = Fusion(self.model.model, self._no_links(), evidence=())
             fit_on_validation_links(self.model, train.to(self.observed.device), seed)
         return self
