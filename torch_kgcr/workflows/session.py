@@ -22,16 +22,18 @@ from torch_kgcr.nn import BeamSearch, CalibratedCQD, Solver, make_solver
 from torch_kgcr.nn.fusion.calibrator import check_missing, meaning
 from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.nn.missing.masking import masked
+from torch_kgcr.nn.missing.search import other_end_rows
 from torch_kgcr.nn.modes import evaluating
 from torch_kgcr.nn.predictors.rules.rules import BoundRules
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.solvers.factory import default_solver
+from torch_kgcr.nn.solvers.search.calibrated import FROM_BOTH_ENDS
 from torch_kgcr.progress import track
 from torch_kgcr.training import mine_rules
 from torch_kgcr.training.measuring import evaluate_splits, stored_metrics
 from torch_kgcr.workflows import common, using
 from torch_kgcr.workflows.answers import Answers, answers_table
-from torch_kgcr.workflows.asker import Asker, Question, Solving
+from torch_kgcr.workflows.asker import PREDICTED, Asker, Question, Solving
 from torch_kgcr.workflows.common import Clock, Graph, Model, PathLike, Result, log
 from torch_kgcr.workflows.predicting import check_search, described_links, resolved_names, search_links
 from torch_kgcr.workflows.scoring import scored_table
@@ -264,7 +266,7 @@ class Session:
         require_positive(top=top)
         check_missing(missing)
         with _TURN:
-            solving = None if self.model is None else lambda: self._solving(solver, settings, missing, progress)
+            solving = None if self.model is None else lambda: self._solving(solver, settings, missing, top, progress)
             asker = Asker(self.kg, self._index, lambda: self._domains, solving)
             resolved = asker.resolve_all(questions, top)  # Every mistake shows before any work is done.
             with tabling(out, [*self._inputs, questions], overwrite) as write:
@@ -321,7 +323,9 @@ class Session:
             return None
         return BoundRules(mine_rules(self._in_use.kg.full, 2), scorer.observed)
 
-    def _solving(self, name: str | None, settings: dict[str, Any], missing: float, progress: bool) -> Solving:
+    def _solving(
+        self, name: str | None, settings: dict[str, Any], missing: float, top: int | None, progress: bool
+    ) -> Solving:
         """The solver of a request. The calibrated one shares the scorer of :meth:`predict`."""
         is_saved = isinstance(self.model, Solver)
         if (name or default_solver(self.model)) == "calibrated" and (
@@ -335,7 +339,8 @@ class Session:
                 sizes = model if is_saved else scorer
                 no_links = to_data(scorer.observed.keys.new_empty(3, 0), sizes.num_nodes, sizes.num_relations)
                 solver: Any = make_solver(name, model, no_links, **settings).with_scorer(scorer)  # type: ignore[operator]
-                solver.both_ends = settings.get("both_ends", True)
+                width = min(FROM_BOTH_ENDS, other_end_rows(scorer.num_nodes, top or PREDICTED))
+                solver.both_ends = settings.get("both_ends", width)
                 assert scorer.domains is not None
                 return Solving(solver, self._in_use.kg, scorer.domains, None, missing)
         key = repr([name, sorted(settings.items())])

@@ -52,6 +52,7 @@ class BoundFusion(BoundScorer):
             setattr(self, name, getattr(self.predictor, name))
         self.domains: Domains | None = None
         self.deleted: TripleIndex | None = None
+        self._known_rows: dict[tuple[int, bool, int], Tensor] | None = None
         has_limits = model.calibrator.room.amin() < UNLIMITED / 2
         flags = torch.stack([model.trust > 0, has_limits, model.calibrator.in_solvers])
         self._reranks, self._has_limits, is_calibrated = flags.tolist()
@@ -62,7 +63,7 @@ class BoundFusion(BoundScorer):
         _ = self.sources  # They are prepared once, for all copies.
         scorer = sharing_parameters(self)
         vars(scorer).pop("_memory", None)
-        scorer.domains, scorer.deleted, scorer.missing = domains, deleted, missing
+        scorer.domains, scorer.deleted, scorer.missing, scorer._known_rows = domains, deleted, missing, {}
         return scorer
 
     @cached_property
@@ -103,6 +104,18 @@ class BoundFusion(BoundScorer):
 
     def probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool = True, both_ends: int = 0) -> Tensor:
         """``[B, N]`` probabilities. Each row's best ``both_ends`` links get those of :meth:`link_probabilities`."""
+        if self._known_rows is None or torch.is_grad_enabled() or len(head_index) == 0:
+            return self._probabilities(head_index, rel_type, rerank, both_ends)
+        # A question needs its rows several times: for the answers, and again for their reasons.
+        keys = [(key, rerank, both_ends) for key in self.observed.key(head_index, rel_type).tolist()]
+        if len(self._known_rows) > fitting(16 * self.num_nodes, self.observed.device):
+            self._known_rows.clear()
+        if new := [i for i, key in enumerate(keys) if key not in self._known_rows]:
+            rows = self._probabilities(head_index[new], rel_type[new], rerank, both_ends)
+            self._known_rows.update(zip((keys[i] for i in new), rows, strict=True))
+        return torch.stack([self._known_rows[key] for key in keys])
+
+    def _probabilities(self, head_index: Tensor, rel_type: Tensor, rerank: bool, both_ends: int) -> Tensor:
         logits = self.candidate_logits(head_index, rel_type, rerank)
         limits = self._limits(logits, head_index, rel_type)
         if both_ends:

@@ -12,7 +12,7 @@ from torch_kgcr.nn.fusion.scorer import BoundFusion
 
 SCREENED_SCORES = 3_000_000_000
 RERANKED_ROWS = 20_000
-_OTHER_END_SCORES = 500_000
+_OTHER_END_SCORES = 300_000
 
 
 class Found(NamedTuple):
@@ -56,10 +56,14 @@ def best_of_rows(scorer: BoundFusion, rows: Tensor, top: int, effort: float = 1,
 
     Each link needs a row of its other end too, so on a large graph only the best from this end are scored.
     """
-    size = scorer.num_nodes
-    depth = min(effort * max(2 * top, _OTHER_END_SCORES / size), len(rows) * size)
+    depth = min(effort * other_end_rows(scorer.num_nodes, top), len(rows) * scorer.num_nodes)
     links, cut = _scan(scorer, rows, max(top, int(depth)), progress)
     return ranked(scorer, links, top, progress)._replace(exact=cut == -torch.inf)
+
+
+def other_end_rows(num_nodes: int, top: int) -> int:
+    """How many of a row's best links are scored from their other end too, to find the ``top`` best by both ends."""
+    return max(2 * top, _OTHER_END_SCORES // num_nodes)
 
 
 def _likeliest_rows(scorer: BoundFusion, relations: Tensor, most: int) -> tuple[Tensor, bool]:

@@ -200,11 +200,13 @@ class BoundRules(BoundScorer):
     def reasons_of(self, links: Tensor, top: int = BEST_RULES) -> tuple[list[list[Reason]], list[int]]:
         """Returns :meth:`reasons` for each of ``[3, E]`` ``links``, up to ``top``, and how many rules predict each."""
         model, (head, rel, tail), parts = self.model, links, [links.new_empty(3, 0)]
-        for rows in chunks(len(head), self.rows_at_once):
+        keys, row = self.observed.key(head, rel).unique(return_inverse=True)  # Links of one row share its paths.
+        cells, by_cell = (row * self.num_nodes + tail).sort(stable=True)
+        for rows in chunks(len(keys), self.rows_at_once):
             for kind, fired in enumerate((self.paths, self._to_constants, self._from_constants)):
-                cell, rule = fired(head[rows], rel[rows])[:2]
-                own = cell % self.num_nodes == tail[rows][row := cell // self.num_nodes]
-                parts.append(torch.stack([row + rows.start, torch.full_like(row, kind), rule])[:, own])
+                cell, rule = fired(*self.observed.split_key(keys[rows]))[:2]
+                firing, place = expand(*span_of(cells, cell + rows.start * self.num_nodes))
+                parts.append(torch.stack([by_cell[place], torch.full_like(place, kind), rule[firing]]))
         link, kind, rule = found = torch.cat(parts, dim=1)
         confidence = torch.cat([model.confidence, model.constant_confidence])[rule + (kind > 0) * len(model.confidence)]
         order = confidence.argsort(descending=True, stable=True)

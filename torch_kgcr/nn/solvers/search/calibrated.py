@@ -39,7 +39,7 @@ ADAPTER = (
 )
 _WEAK = 2e-3  # Under this, -log(1 - x) is x to a thousandth.
 _TINY = 1e-30
-_FROM_BOTH_ENDS = 64
+FROM_BOTH_ENDS = 64
 
 
 @register("calibrated")
@@ -72,8 +72,8 @@ class CalibratedCQD(BeamSearch):
         adapters: A ``[hops, 10]`` adapter for any query types. :func:`~torch_kgcr.training.tune_solver` can learn them
             on validation queries. They are in the ``state_dict``.
         both_ends: Whether the best links of a row have the mean of their log-odds from the head and from the tail, as
-            in :func:`~torch_kgcr.predict`. Those are 64 links of an anchor's row, and fewer of a beam's on a graph of
-            over 2,048 entities. Each takes a row of its own, and that needs ``no_grad``.
+            in :func:`~torch_kgcr.predict`. Those are 64 links of an anchor's row, or as many as a number says, and
+            fewer of a beam's on a graph of over 2,048 entities. Each takes a row of its own, and needs ``no_grad``.
 
     Attributes:
         model: The fusion. Any other predictor gets one around it, with what :func:`~torch_kgcr.training.calibrate`
@@ -93,7 +93,7 @@ class CalibratedCQD(BeamSearch):
         observed_weight: float = 0.2,
         *,
         adapters: Mapping[str, Tensor | Sequence[Sequence[float]]] | None = None,
-        both_ends: bool = False,
+        both_ends: bool | int = False,
         num_relations: int | None = None,
     ) -> None:
         super().__init__(model, observed, t_norm, num_relations)
@@ -168,8 +168,10 @@ class CalibratedCQD(BeamSearch):
             ``[B, num_nodes]``: the chance that each link is a missing one. It is 0 for observed links.
         """
         self.rows_scored += len(head_index)
-        width = _FROM_BOTH_ENDS if self.at_anchors else min(_FROM_BOTH_ENDS, max(2, 2**17 // self.num_nodes))
-        return self.scorer.probabilities(head_index, rel_type, self.reranks, width if self.both_ends else 0)
+        width = FROM_BOTH_ENDS if self.both_ends is True else int(self.both_ends)
+        if not self.at_anchors:
+            width = min(width, max(2, 2**17 // self.num_nodes))
+        return self.scorer.probabilities(head_index, rel_type, self.reranks, width)
 
     def kind_of(self, hop: Hop) -> Hashable:
         return super().kind_of(hop) if hop.query_type in self.adapters else hop.negated
