@@ -12,21 +12,23 @@ from torch_kgcr.training.optimizer import OptimizerFactory
 from torch_kgcr.training.runs import Run, fit_predictor
 from torch_kgcr.training.updating import update_recipe
 
-_SHARE = 0.25  # The share of a recipe's epochs that a continuation takes.
+# The shares of a recipe's epochs that are spent once the holdout links are back, and on each step towards all links.
+AFTER_HOLDOUT, TOWARDS_ALL_LINKS = 0.4, 0.25
 _AVERAGE = 0.7  # A continuation is short, so its weights are averaged over most of it.
 _NEGLIGIBLE = 0.01  # On a graph of many links, this share of holdout links is not worth an epoch.
 _MANY_LINKS = 1_000_000
 
 
-def continuation_epochs(recipe: Recipe) -> int:
-    """How many epochs a continuation takes."""
-    return max(1, round(_SHARE * recipe.epochs))
+def share_of_epochs(recipe: Recipe, share: float) -> int:
+    """A share of a recipe's epochs, and at least one."""
+    return max(1, round(share * recipe.epochs))
 
 
 def continue_training(
     run: Run,
     kg: KnowledgeGraph,
     recipe: Recipe,
+    share: float,
     is_own: bool,
     seed: int,
     optimizer: OptimizerFactory | None,
@@ -41,6 +43,7 @@ def continue_training(
         run: The predictor's last run. Without an optimiser's state, an embedding goes on at a low rate.
         kg: The graph.
         recipe: The settings of its whole training.
+        share: The share of the recipe's epochs for which an embedding goes on.
         is_own: Whether the recipe built the predictor, so that it can build another. Otherwise a copy goes on.
         seed: The random seed.
         optimizer: The user's optimiser, if any.
@@ -62,7 +65,7 @@ def continue_training(
             return Run(model, run.optimizer_state)
         if state := run.optimizer_state:
             average = _AVERAGE if recipe.average else 0.0
-            recipe = recipe.changed(epochs=continuation_epochs(recipe), average=average, warmup=0)
+            recipe = recipe.changed(epochs=share_of_epochs(recipe, share), average=average, warmup=0)
         else:
             recipe = update_recipe(recipe, max(new_share, _NEGLIGIBLE))
     else:

@@ -198,7 +198,8 @@ class FusionFitting:
         lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
         hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
         fit_reranker(self.fusion, lists[0], lists[1], hidden, self.joined, self.seed, self.progress)
-        choose_blend_weight(self.fusion, self.kept["order_keeping"], self._rank_filter(), self.holdout.choosing)
+        order_keeping, known = self.kept["order_keeping"], self._rank_filter()
+        choose_blend_weight(self.fusion, self.sizes.blend_weights, order_keeping, known, self.holdout.choosing)
         self.kept.clear()
 
     def _give_links_back(self) -> None:

@@ -69,7 +69,7 @@ class LinkTask(Task):
             settings = own.compile, own.modes, own.neighbors, own.skip_from, own.max_facts
             self.composition = CompilE(kg.train, *settings, ease_in=not self.sparse)
         frequency = tally(self.index.tails, kg.num_nodes)
-        self.fact_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())[self.index.tails]
+        self.tail_weight = 1 - loss.frequency_weight * (1 - frequency / frequency.max())
         # On a small graph the casts cost more than the matmul gains, and distances would cancel to noise.
         factorizes = isinstance(model, KGEModel) and model.view == "factorization"
         self.use_bfloat16 = has_fast_bfloat16(kg.device) and kg.num_nodes >= 1000 and factorizes
@@ -101,7 +101,7 @@ class LinkTask(Task):
         scorer, (head, rel, tail) = self.scorer, self.facts.facts(batch)
         assert scorer is not None
         keys, row, _ = merge_repeats(self.index.key(head, rel))
-        weight = self.fact_weight[batch]
+        weight = self.tail_weight[tail]
         weight = weight / weight.sum()
         candidates, column, log_weight = self._candidates(head, tail)
         if self.use_bfloat16:  # A CPU compiles and keeps a kernel for each shape, and a GPU wants aligned ones.

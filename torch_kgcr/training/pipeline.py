@@ -24,7 +24,7 @@ from torch_kgcr.nn.recipe import FusionSettings, Recipe
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.calibrating import calibrate, keep_fusion_state
-from torch_kgcr.training.continuation import continuation_epochs, continue_training
+from torch_kgcr.training.continuation import AFTER_HOLDOUT, TOWARDS_ALL_LINKS, continue_training, share_of_epochs
 from torch_kgcr.training.fusion import FusionFitting
 from torch_kgcr.training.growing import fusion_with, inherit_fusion_state
 from torch_kgcr.training.holdout import nine_tenths
@@ -147,11 +147,11 @@ class Pipeline:
         begun = migrations.earlier_run(bare, settings, partial(is_checkpoint_of, self.checkpoint, kg, seed=self.seed))
         bare = begun or bare
 
-        def train(graph: KnowledgeGraph, epochs: int = bare.epochs) -> Any:
-            arguments = bare.changed(epochs=epochs), model, self.seed, self._optimizer, self.checkpoint, self.progress
-            self._run = fit_predictor(graph, *arguments)
+        def train(graph: KnowledgeGraph, epochs: int | None = None) -> Any:
+            arguments = bare, model, self.seed, self._optimizer, self.checkpoint, self.progress
+            self._run = fit_predictor(graph, *arguments, epochs=epochs)
             record = self._run.model.record
-            record.recipe = record.recipe.changed(fusing=fusing, epochs=bare.epochs)
+            record.recipe = record.recipe.changed(fusing=fusing)
             if old is not None and (earlier := earlier_links(old, kg)).numel():  # The given model remembers those.
                 record.earlier_links = earlier
             return self._reached(self._run.model)
@@ -172,12 +172,12 @@ class Pipeline:
         if begun is not None:
             return on_all + fuse(train_again, lambda: self.model)
         goes_on = issubclass(architecture_named(bare.architecture), KGEModel)
-        epochs = max(1, bare.epochs - continuation_epochs(bare)) if goes_on else bare.epochs
+        epochs = max(1, bare.epochs - share_of_epochs(bare, AFTER_HOLDOUT)) if goes_on else None
         return fuse(partial(train, epochs=epochs), self._give_holdout_links_back)
 
     def _give_holdout_links_back(self) -> Any:
         first = self._run.model.record
-        self._run = self._continued(self.kg, "2")
+        self._run = self._continued(self.kg, AFTER_HOLDOUT, "2")
         record = self._run.model.record
         if isinstance(self._run.model, KGEModel):
             done = len(first.history)
@@ -185,10 +185,10 @@ class Pipeline:
         record.recipe = first.recipe
         return self._reached(self._run.model)
 
-    def _continued(self, kg: KnowledgeGraph, ending: str) -> Run:
+    def _continued(self, kg: KnowledgeGraph, share: float, ending: str) -> Run:
         recipe, checkpoint = self._run.model.record.recipe, self._checkpoint(ending)
         return continue_training(
-            self._run, kg, recipe, self._is_own, self.seed, self._optimizer, checkpoint, self.progress
+            self._run, kg, recipe, share, self._is_own, self.seed, self._optimizer, checkpoint, self.progress
         )
 
     def _fusion_stages(
@@ -259,7 +259,7 @@ class Pipeline:
         graph = nine_tenths(self.kg, self.seed)
         if isinstance(self._run.model, KGEModel):  # Any other predictor would have to be trained in full.
             links = triples_of(graph.train)  # The rest must not even choose its epoch.
-            self._run = self._continued(graph.with_splits([links, links[:, :0], links[:, :0]]), "3")
+            self._run = self._continued(graph.with_splits([links, links[:, :0], links[:, :0]]), TOWARDS_ALL_LINKS, "3")
             self._run.model.record.recipe = self.model.record.recipe
         measured = fusion_around(self.model, self.kg.train)
         fusion = fusion_with(measured, self._run.model, graph)
@@ -268,7 +268,7 @@ class Pipeline:
 
     def _train_on_all_links(self) -> None:
         measured, self.kg = self.model, self.kg.pooled()
-        self._run = self._continued(self.kg, "4")
+        self._run = self._continued(self.kg, TOWARDS_ALL_LINKS, "4")
         model, links = self._run.model, triples_of(self.kg.train).cpu()
         changes = {"links": links, "val_links": links[:, :0], "holdout": (), "inductive": model.record.inductive}
         model.record = replace(measured.record, all_links=True, **changes)

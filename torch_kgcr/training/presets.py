@@ -94,7 +94,7 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
     if recipe == "default" and "architecture" not in settings and settings.get("fusion", True):
         chosen = chosen.changed(fusion=True)
         if chosen.batches.negatives and chosen.model.hidden_channels == 200 and not (_is_small(kg) or _is_sparse(kg)):
-            chosen = chosen.changed(hidden_channels=500, epochs=max(11, chosen.schedule.epochs))
+            chosen = chosen.changed(hidden_channels=500, epochs=max(12, chosen.schedule.epochs))
         elif _is_small(kg) and kg.num_nodes >= 1000:  # Each step reads and updates the whole table.
             chosen = chosen.changed(batch_size=400, tails_per_row=4, lr=0.2)
     return chosen.changed(**settings)

@@ -28,7 +28,6 @@ from torch_kgcr.training.loop import Task, Trainer, seeded
 from torch_kgcr.training.optimizer import replayable_options
 
 EPOCHS = 15
-_BLEND_WEIGHTS = (0.0, 0.3, 0.65, 1.0)
 _ROWS_PER_STEP = 64
 _ROW_BYTES = 2**18  # The network's layers for one shortlist.
 _MOST_PASSES = 3  # An epoch over a small graph's rows would have too few steps to learn anything.
@@ -144,11 +143,14 @@ def fit_reranker(
     fusion.reranker = network
 
 
-def choose_blend_weight(fusion: Fusion, order_keeping: Tensor, known: TripleIndex, links: Tensor) -> None:
+def choose_blend_weight(
+    fusion: Fusion, weights: Sequence[float], order_keeping: Tensor, known: TripleIndex, links: Tensor
+) -> None:
     """Moves a fusion from its predictor's ranking towards its own, as far as that raises the MRR of some links.
 
     Args:
         fusion: The fusion, with both stages fitted.
+        weights: The blend weights to try, apart from 0.
         order_keeping: Weights for the first stage under which it keeps the order of the predictor's scores.
         known: The links that do not count against a rank.
         links: ``[3, E]`` links that the fusion has not seen.
@@ -165,13 +167,13 @@ def choose_blend_weight(fusion: Fusion, order_keeping: Tensor, known: TripleInde
             return (1 / link_ranks(fusion.bound(), known, links)).view(2, -1).mean(0)
 
     try:
-        base, *others = map(reciprocal_ranks, _BLEND_WEIGHTS)
+        base, *others = map(reciprocal_ranks, [0.0, *weights])
     finally:
         fusion.first_stage.weight.copy_(fitted)  # So that it can run again after Ctrl-C.
     gains = torch.stack(others) - base
     # A gain that may be chance is no reason to leave the predictor's ranking. Among equals, the fitted stages win.
     is_good = _is_clear(gains, 2) & ~_is_clear(gains[gains.mean(1).argmax()] - gains, 1)
-    blend(max(compress(_BLEND_WEIGHTS[1:], is_good.tolist()), default=0))
+    blend(max(compress(weights, is_good.tolist()), default=0))
 
 
 def _is_clear(gains: Tensor, errors: float) -> Tensor:

@@ -43,8 +43,9 @@ def fit_predictor(
     checkpoint: str | Path | None,
     progress: bool,
     optimizer_state: dict[str, Any] | None = None,
+    epochs: int | None = None,
 ) -> Run:
-    """Trains a new or a given predictor by one run of a recipe, and gives it its record."""
+    """Trains a new or a given predictor by a recipe, or by its first ``epochs``, and gives it its record."""
     variants, interrupted, shown = recipe.variants(), False, progress and distributed.rank() == 0
     if model is None:  # A checkpoint knows which variant won its trial.
         variants = [variant for variant in variants if is_checkpoint_of(checkpoint, kg, variant, seed)] or variants
@@ -84,7 +85,7 @@ def fit_predictor(
             for trainer in track(list(runs.values()), "Trying regularisers", shown):
                 trainer.run(max(1, recipe.schedule.epochs // 3))
             runs = {best(): runs[best()]}
-        runs[best()].run(checkpoint=checkpoint, progress=progress)
+        runs[best()].run(epochs, checkpoint=checkpoint, progress=progress)
     except KeyboardInterrupt:
         if not runs[best()].history:
             raise

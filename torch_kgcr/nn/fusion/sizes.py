@@ -14,6 +14,7 @@ class Sizes(NamedTuple):
         first_stage_rows: The rows with a holdout link that the first stage is fitted on.
         reranker_rows: The same for the reranker.
         validation_links: The links that choose the reranker's epoch and the blend weight.
+        blend_weights: The weights above 0 that are tried. With many holdout links, the reranker does not overfit.
         calibration_links: The links that the calibrator is fitted on.
     """
 
@@ -22,6 +23,7 @@ class Sizes(NamedTuple):
     first_stage_rows: int
     reranker_rows: int
     validation_links: int
+    blend_weights: tuple[float, ...]
     calibration_links: int
 
     @classmethod
@@ -39,5 +41,6 @@ class Sizes(NamedTuple):
             first_stage_rows=rows(5e8, 500, 8000),
             reranker_rows=rows(5e9, 1000, 40_000),
             validation_links=rows(1.25e8, 500, 2500),
+            blend_weights=(1.0,) if kg.train.num_edges >= 50_000 else (0.3, 0.65, 1.0),
             calibration_links=rows(2.5e8, 500, 4000),
         )
