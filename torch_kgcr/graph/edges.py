@@ -128,3 +128,8 @@ def triple_keys(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
 def pair_keys(triples: Tensor, num_nodes: int) -> Tensor:
     """One integer a triple for the two entities that it joins, in either direction."""
     return triples[0].minimum(triples[2]) * num_nodes + triples[0].maximum(triples[2])
+
+
+def no_links(num_nodes: int, num_relations: int, device: torch.device | str) -> Data:
+    """A graph of this size without any link, for a module that is bound to its links later."""
+    return to_data(torch.empty(3, 0, dtype=torch.long, device=device), num_nodes, num_relations)

@@ -13,8 +13,9 @@ import pandas as pd
 
 from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, require_positive
-from torch_kgcr.graph import TripleIndex, to_data
+from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.domains import Domains
+from torch_kgcr.graph.edges import no_links
 from torch_kgcr.graph.prior import MISSING
 from torch_kgcr.io.candidates import read_candidates
 from torch_kgcr.io.layout import Format
@@ -337,8 +338,8 @@ class Session:
                 scorer = self._scorer(missing, progress)
                 model = self.model if is_saved else scorer.model
                 sizes = model if is_saved else scorer
-                no_links = to_data(scorer.observed.keys.new_empty(3, 0), sizes.num_nodes, sizes.num_relations)
-                solver: Any = make_solver(name, model, no_links, **settings).with_scorer(scorer)  # type: ignore[operator]
+                unbound = no_links(sizes.num_nodes, sizes.num_relations, self.kg.device)
+                solver: Any = make_solver(name, model, unbound, **settings).with_scorer(scorer)  # type: ignore[operator]
                 width = min(FROM_BOTH_ENDS, other_end_rows(scorer.num_nodes, top or PREDICTED))
                 solver.both_ends = settings.get("both_ends", width)
                 assert scorer.domains is not None

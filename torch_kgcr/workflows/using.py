@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, random_split, to_data, triples_of
+from torch_kgcr.graph.edges import no_links
 from torch_kgcr.nn import Fusion, KGEModel, Solver
 from torch_kgcr.nn.binding import parts_of
 from torch_kgcr.nn.changes import GraphChange
@@ -140,8 +141,7 @@ def calibrated_fusion(model: Any, kg: KnowledgeGraph, in_use: InUse, progress: b
         in_use: Both under the same ids.
         progress: Whether to show bars.
     """
-    no_links = to_data(triples_of(in_use.kg.train)[:, :0], in_use.kg.num_nodes, in_use.kg.num_relations)
-    fusion = fusion_around(in_use.model, no_links)
+    fusion = fusion_around(in_use.model, no_links(in_use.kg.num_nodes, in_use.kg.num_relations, kg.device))
     if is_calibrated(model):
         return fusion
     split = split_for(model, kg)

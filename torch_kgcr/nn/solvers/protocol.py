@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex, to_data
-from torch_kgcr.graph.edges import sizes_of
+from torch_kgcr.graph import Queries, QueryBatch, QuerySet, TripleIndex
+from torch_kgcr.graph.edges import no_links, sizes_of
 from torch_kgcr.graph.sparse import expand, pieces
 from torch_kgcr.graph.syncs import positions
 from torch_kgcr.memory import fitting
@@ -87,8 +87,7 @@ class Solver(Module, ABC):
     def __init__(self, num_nodes: int, num_relations: int, observed: Data | None = None) -> None:
         super().__init__()
         self.num_nodes, self.num_relations, self.is_bound = num_nodes, num_relations, observed is not None
-        none = torch.empty(3, 0, dtype=torch.long, device="cpu")
-        self.observed = self._indexed(to_data(none, num_nodes, num_relations) if observed is None else observed)
+        self.observed = self._indexed(no_links(num_nodes, num_relations, "cpu") if observed is None else observed)
 
     def _indexed(self, observed: Data) -> TripleIndex:
         if self.inductive:

@@ -11,7 +11,8 @@ from torch.nn import Parameter, ParameterDict
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive
-from torch_kgcr.graph import KnowledgeGraph, to_data
+from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.graph.edges import no_links
 from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets
 from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks
@@ -101,14 +102,10 @@ class CalibratedCQD(BeamSearch):
         if not 0 < observed_weight <= 1:
             raise InputError(f"observed_weight must be above 0 and at most 1, got {observed_weight}")
         self.beam, self.observed_weight, self.both_ends = beam, observed_weight, both_ends
-        self.model = fusion_around(model, self._no_links())
+        self.model = fusion_around(model, no_links(self.num_nodes, self.num_relations, self.observed.device))
         self.adapters = ParameterDict()
         self._set_adapters(adapters or {})
         self.register_load_state_dict_pre_hook(CalibratedCQD._expect_adapters)
-
-    def _no_links(self) -> Data:
-        """The graph of a fusion that this solver makes. It binds that fusion to its own links for each use."""
-        return to_data(self.observed.keys.new_empty(3, 0), self.num_nodes, self.num_relations)
 
     def _set_adapters(self, adapters: Mapping[str, Tensor | Sequence[Sequence[float]]]) -> None:
         self.adapters.clear()
@@ -153,7 +150,7 @@ class CalibratedCQD(BeamSearch):
                 raise InputError("fit needs validation links: call fit(kg) or fit(train, val)")
             train = KnowledgeGraph(train, val, num_relations=self.num_relations)
         if not self.model.evidence:
-            self.model = Fusion(self.model.model, self._no_links(), evidence=())
+            self.model = Fusion(self.model.model, self.model.observed.data(), evidence=())
             fit_on_validation_links(self.model, train.to(self.observed.device), seed)
         return self
 
