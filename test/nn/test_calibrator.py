@@ -29,6 +29,12 @@ def test_the_curve_is_linear_between_its_knots_and_has_slope_one_beyond():
     torch.testing.assert_close(interpolated(torch.tensor([-11.0, -5, 5]), curve), torch.tensor([-10.0, -5, 7]))
 
 
+def test_whole_rows_get_the_same_probabilities():
+    fitted = calibrator(curve=[-8, -7, -3, -2, -1.5, 1, 4], top_odds=0.5, saturation=2.0)
+    logits = torch.cat([torch.linspace(-25, 8, 99), torch.tensor([-torch.inf])]).view(4, 25)
+    torch.testing.assert_close(fitted.of_rows(logits, 0.2), fitted(logits, 0.2), rtol=1e-3, atol=0)
+
+
 def test_the_correction_by_hand():
     third = torch.tensor([1 / 3]).log()
     assert calibrator(top_odds=1e9)(third).item() == pytest.approx(1 / 4)

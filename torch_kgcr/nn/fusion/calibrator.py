@@ -7,6 +7,7 @@ from torch.nn import Module
 from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph.prior import MISSING, MISSING_PER_OBSERVED
+from torch_kgcr.graph.syncs import prune
 from torch_kgcr.nn.predictors.rules.table import resize_on_load
 
 KNOTS = (-9.0, -6.0, -4.0, -2.5, -1.0, 0.5, 2.0)
@@ -119,6 +120,14 @@ class Calibrator(Module):
         # If the fusion sees nowhere near so many missing links, the assumption is at fault, and not the fusion.
         return least.minimum(2 * _MOST_SHIFT - least).clamp(min=0).minimum(most).exp()
 
+    def of_rows(self, logits: Tensor, missing: float) -> Tensor:
+        """:meth:`forward` for whole rows. Nearly all their links are below the first knot, where it is exponential."""
+        flat = logits.flatten()
+        chances = (flat - KNOTS[0]).clamp_(max=0).exp() * self(flat.new_full((1,), KNOTS[0]), missing)
+        high = prune(flat > KNOTS[0])
+        chances[high] = self(flat[high], missing)
+        return chances.view_as(logits)
+
     def limits(self, logits: Tensor, rel_type: Tensor, has_tail: Tensor) -> Tensor:
         """The highest probability that each link of some rows may have, which shares out the row's ``room``.
 
@@ -130,7 +139,10 @@ class Calibrator(Module):
         Returns:
             ``[B, N]`` limits, which may be above 1.
         """
-        return logits.clamp(min=-1e4).softmax(1).clamp(min=1 / UNLIMITED) * self.room[rel_type, has_tail.long(), None]
+        room, limits = self.room[rel_type, has_tail.long(), None].to(logits.dtype), torch.ones_like(logits)
+        rows = prune(room[:, 0] < UNLIMITED / 2)
+        limits[rows] = logits[rows].clamp(min=-1e4).softmax(1).clamp(min=1 / UNLIMITED) * room[rows]
+        return limits
 
     def reliability_rows(self) -> list[dict[str, float]]:
         """Returns ``reliability`` as rows of ``predicted``, ``found`` and ``links``."""

@@ -125,7 +125,7 @@ class BoundFusion(BoundScorer):
             logits.scatter_(1, tail, (best + back) / 2)
             if limits is not None:
                 limits.scatter_reduce_(1, tail, back_limits, "amin")
-        chances = self.calibrated(logits)
+        chances = logits.sigmoid_() if self.missing is None else self.model.calibrator.of_rows(logits, self.missing)
         return chances if limits is None else chances.minimum(limits)
 
     def link_probabilities(self, links: Tensor, progress: bool = False) -> Tensor:
