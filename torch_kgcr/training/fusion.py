@@ -197,7 +197,8 @@ class FusionFitting:
         unlabelled = self.kg.full.num_edges - observed - self.holdout.fitting.shape[1]
         lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
         hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
-        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.joined, self.seed, self.progress)
+        patience = self.sizes.reranker_patience
+        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.joined, patience, self.seed, self.progress)
         order_keeping, known = self.kept["order_keeping"], self._rank_filter()
         choose_blend_weight(self.fusion, self.sizes.blend_weights, order_keeping, known, self.holdout.choosing)
         self.kept.clear()

@@ -124,7 +124,14 @@ class RerankingTask(Task):
 
 
 def fit_reranker(
-    fusion: Fusion, train: Shortlists, val: Shortlists, hidden: float, joined: bool, seed: int, progress: bool
+    fusion: Fusion,
+    train: Shortlists,
+    val: Shortlists,
+    hidden: float,
+    joined: bool,
+    patience: int | None,
+    seed: int,
+    progress: bool,
 ) -> None:
     """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`. ``joined`` may drop two features."""
     device = train.rel.device
@@ -135,7 +142,7 @@ def fit_reranker(
     features = train.features[::step][train.logit[::step].isfinite()].float()
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(features.new_tensor(is_used) / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=EPOCHS, patience=3, lr=3e-3, average=0.3)
+    schedule = Schedule(epochs=EPOCHS, patience=patience, lr=3e-3, average=0.3)
     optimizer = partial(torch.optim.AdamW, lr=schedule.lr, **replayable_options(device))
     trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed, optimizer)
     trainer.run(progress=progress)
