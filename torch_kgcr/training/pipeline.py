@@ -214,7 +214,7 @@ class Pipeline:
         usual = usual if isinstance(usual, Recipe) else Recipe()
         changes = {name: settings.pop(name) for name in settings.keys() & {"fusion", "joined", "evidence"}}
         fuses = fusion is not None if changes.get("fusion") is None else changes["fusion"]
-        fusing = replace(usual.fusing, **({} if fusion else changes) | {"fusion": fuses})  # A fusion stays as it is.
+        fusing = usual.changed(**({} if fusion else changes) | {"fusion": fuses}).fusing  # A fusion stays as it is.
 
         if fusing.fusion and fusion is None and old is not None and old.all_links:
             raise InputError("the model has seen all links, so none are left to fit a fusion on; train a new one")
