@@ -59,8 +59,9 @@ def test_the_readme_works_as_it_is_written(cli, tmp_path, monkeypatch, capsys):
     assert len(pd.read_csv("review.csv")) == len(found["predict"]["links"]) == 20
     assert {answer["known"] for answer in found["ask"]["answers"]} == {True, False}
     assert list(found["compare"]["solvers"]) == list(found["run"]["solvers"])
+    names = {}
     for code in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(code, {})
+        exec(code, names)
     assert "3i" in capsys.readouterr().out
 
 

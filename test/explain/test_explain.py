@@ -6,8 +6,8 @@ from oracles import graph_of, links_of, random_links
 from scipy.stats import spearmanr
 from torch_geometric.nn import kge
 
-from torch_kgcr import InputError, KnowledgeGraph, as_scorer, read_graph
-from torch_kgcr.explain import analyze, ask, composite_rationality, composition_weights, explain, residual_ratio
+from torch_kgcr import InputError, KnowledgeGraph, as_scorer, ask, read_graph
+from torch_kgcr.explain import analyze, composite_rationality, composition_weights, explain, residual_ratio
 from torch_kgcr.nn import CIBLE, ComplEx, DistMult, TransE, make_solver
 from torch_kgcr.nn.vectors import as_real
 

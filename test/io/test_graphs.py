@@ -7,8 +7,7 @@ import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.datasets import FB15k_237
 
-from torch_kgcr import InputError, read_graph
-from torch_kgcr.explain import ask
+from torch_kgcr import InputError, ask, read_graph
 from torch_kgcr.io import files
 
 LINKS = [

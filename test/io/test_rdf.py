@@ -2,8 +2,7 @@ import pytest
 import rdflib
 import torch
 
-from torch_kgcr import Entity, InputError, parse_query, read_graph, to_sparql
-from torch_kgcr.explain import ask
+from torch_kgcr import Entity, InputError, ask, parse_query, read_graph, to_sparql
 from torch_kgcr.graph import TripleIndex, Vocabulary
 from torch_kgcr.graph.domains import Domains
 

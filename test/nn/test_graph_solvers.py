@@ -12,6 +12,7 @@ from oracles import graph_of, random_links
 
 from torch_kgcr import InputError, KnowledgeGraph, QueryGraph, QuerySet, TripleIndex, evaluate_queries, memory_budget
 from torch_kgcr.nn import FIT, QTO, AnswerFrequency, BetaE, CalibratedCQD, ComplEx, CQDHybrid
+from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.query import FIT_TYPES, split_shape
 from torch_kgcr.query.graph_spelling import parse_graph
 
@@ -35,7 +36,7 @@ class Symmetric:
     def solver(self, kind, monkeypatch, **settings):
         monkeypatch.setattr("torch_kgcr.nn.solvers.search.qto.softmax_", torch.sigmoid)
         monkeypatch.setattr(FIT, "scale", lambda _, softmax, *rows: torch.ones(len(softmax)))
-        monkeypatch.setattr(CalibratedCQD, "_logits", lambda own, head, rel: self.unobserved(own, head, rel))
+        monkeypatch.setattr(BoundFusion, "logits", lambda own, head, rel, rerank: self.unobserved(own, head, rel))
         return kind(self, self.data, **settings)
 
     def unobserved(self, solver, head, rel):

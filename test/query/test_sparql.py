@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracles import answer_set, random_links, random_tree
 
-from torch_kgcr import AnyEntity, Entity, InputError, parse_query, read_graph, to_sparql
-from torch_kgcr.explain import ask
+from torch_kgcr import AnyEntity, Entity, InputError, ask, parse_query, read_graph, to_sparql
 from torch_kgcr.query import parse_select
 from torch_kgcr.query.sparql import parse_text
 

@@ -317,7 +317,7 @@ def _by_name(kg: KnowledgeGraph, entities: Sequence[int], score: float, known: b
         for head, rel, tail, truth, seen, negated in account.links
         if not negated
     ]
-    names, (_, unnegated, worth, more, _) = tuple(kg.entities[entity] for entity in entities), account
+    names, (_, unnegated, worth, more) = tuple(kg.entities[entity] for entity in entities), account
     return Answer(names[0], score, known, named, unnegated=unnegated, worth=worth, more=more, entities=names)
 
 

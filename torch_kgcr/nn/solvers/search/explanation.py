@@ -22,22 +22,34 @@ class Account(NamedTuple):
         unnegated: The truth of "no negated branch holds", which is 1 where there is none.
         worth: The score that those two come to.
         more: How many other groundings add to that.
-        once: If the solver's scores are probabilities and the grounding uses a predicted link twice, its worth with
-            that link counted once. The search counts it twice.
     """
 
     links: list[Link]
     unnegated: float
     worth: float
     more: int
-    once: float | None = None
 
     def counted_once(self, score: float) -> tuple[float, "Account"]:
-        """Returns an answer's ``score`` and this account, with ``once`` in place of ``worth``."""
-        if self.once is None:
-            return score, self
+        """Returns an answer's ``score`` and this account, with each predicted link counted only once."""
+        return score, self
+
+    def with_repeats(self, formula: Formula) -> "Account":
+        """Returns this account, which knows its true worth if its ``formula`` uses a predicted link twice."""
+        if (once := formula.chance_with_repeats()) is None:
+            return self
+        account = _AccountWithRepeats(*self)
+        account.once = once
+        return account
+
+
+class _AccountWithRepeats(Account):
+    """The search has counted a link twice in ``worth``. ``once`` is the worth with that link counted once."""
+
+    once: float
+
+    def counted_once(self, score: float) -> tuple[float, Account]:
         no_other_holds = min(1.0, (1 - score) / max(1 - self.worth, 1e-12))
-        return 1 - no_other_holds * (1 - self.once), self._replace(worth=self.once, once=None)
+        return 1 - no_other_holds * (1 - self.once), Account(self.links, self.unnegated, self.once, self.more)
 
 
 class RankedAnswer(NamedTuple):
@@ -110,8 +122,8 @@ def accounts(algebra: FuzzyAlgebra, answers: Tensor, sums: bool) -> list[Account
 
     worth, shown, formulas = trace(algebra.batch.shape, answers, False)
     more = (_count(algebra, algebra.batch.shape)[answers] - shown).clamp(0, 2**53) if sums else 0 * shown
-    once = [formula.chance_with_repeats() if sums and solver.t_norm == "product" else None for formula in formulas]
-    return list(map(Account, groundings, unnegated.tolist(), worth.tolist(), more.long().tolist(), once))
+    found = list(map(Account, groundings, unnegated.tolist(), worth.tolist(), more.long().tolist()))
+    return list(map(Account.with_repeats, found, formulas)) if sums and solver.t_norm == "product" else found
 
 
 def _source(algebra: FuzzyAlgebra, node: Projection) -> tuple[Tensor | Beam, Tensor, Beam]:

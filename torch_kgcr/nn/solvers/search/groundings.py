@@ -87,8 +87,8 @@ class GroundingSearch:
             links.append(Link(*ends, float(truth), bool(known), negated))
             unnegated = self.t_norm(unnegated, self.solver.negate(truth)) if negated else unnegated
         formula = Formula([float(unnegated), *(link for link in links if not link.negated)])
-        once = formula.chance_with_repeats() if self.sums else None
-        return Account(links, float(unnegated), float(found["worth"]), int(found["ways"] - 1) * self.sums, once)
+        account = Account(links, float(unnegated), float(found["worth"]), int(found["ways"] - 1) * self.sums)
+        return account.with_repeats(formula) if self.sums else account
 
     def _search(self, case: Case) -> Table:
         # The model scores single links between two terms. The rest is checked on the observed links.
