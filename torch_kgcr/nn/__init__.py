@@ -7,6 +7,7 @@ from torch_kgcr.nn.fusion.evidence.source import EvidenceSource as EvidenceSourc
 from torch_kgcr.nn.fusion.evidence.source import register_evidence as register_evidence
 from torch_kgcr.nn.fusion.fusion import Fusion as Fusion
 from torch_kgcr.nn.predictors.adapt import as_scorer as as_scorer
+from torch_kgcr.nn.predictors.composite.composite import Composite as Composite
 from torch_kgcr.nn.predictors.embedding.base import KGEModel as KGEModel
 from torch_kgcr.nn.predictors.embedding.cible import CIBLE as CIBLE
 from torch_kgcr.nn.predictors.embedding.complex import ComplEx as ComplEx

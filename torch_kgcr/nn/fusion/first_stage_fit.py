@@ -116,7 +116,7 @@ def _sample_links(scorer: Scorer, observed: TripleIndex, held_out: TripleIndex, 
     new = row_weight.new_empty
     sample = Sample(new(room, len(PRIOR)), rel.new_empty(room), new(room), new(room), new(room, dtype=torch.int8))
     for rows in chunks(len(head), block_rows(2 * size, device, at_least=128)):
-        scores = scorer.score_tails(head[rows], rel[rows]).float()
+        scores = scorer.as_logits(scorer.score_tails(head[rows], rel[rows]).float())
         features = statistics.features(observed, scores, head[rows], rel[rows])
         # The random tails stand for all but the best, the head and the held-out ones, which stand for themselves.
         weight = torch.zeros_like(features.scores)

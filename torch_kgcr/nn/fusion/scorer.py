@@ -228,7 +228,7 @@ class BoundFusion(BoundScorer):
         return self.model.first_stage(self.statistics.features(self.observed, scores, head, rel), head, rel)
 
     def _scores(self, head: Tensor, rel: Tensor) -> Tensor:
-        scores = self.predictor.score_tails(head, rel).float()
+        scores = self.predictor.as_logits(self.predictor.score_tails(head, rel).float())
         if len(scores) and scores.detach().amax().isnan():
             raise InputError("the model gave a NaN score; its training may have diverged")
         return scores

@@ -26,7 +26,7 @@ class _OwnScorer(Module, Scorer):
         self.num_nodes, self.num_relations = scorer.num_nodes, scorer.num_relations
         if hasattr(scorer, "translate") and not hasattr(scorer, "factors"):
             self.view = "distance"
-        for name in ("factors", "translate", "prototype_scores", "view"):
+        for name in ("factors", "translate", "prototype_scores", "as_logits", "view"):
             if hasattr(scorer, name):
                 setattr(self, name, getattr(scorer, name))
 

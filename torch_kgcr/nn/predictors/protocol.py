@@ -63,7 +63,7 @@ class Scorer(ABC):
     Attributes:
         num_nodes: The number of entities.
         num_relations: The number of relations, without inverses.
-        view: How the model composes entities: ``"factorization"``, ``"distance"`` or ``"prototype"``.
+        view: How the model composes entities: ``"factorization"``, ``"distance"``, ``"prototype"`` or ``"solved"``.
     """
 
     num_nodes: int
@@ -81,6 +81,13 @@ class Scorer(ABC):
         Returns:
             ``[B, num_nodes]`` scores, in a new tensor. Higher is better.
         """
+
+    def as_logits(self, scores: Tensor) -> Tensor:
+        """Returns ``scores`` on a scale that suits a softmax, in the same order. It may overwrite them.
+
+        Solvers and fusions read scores through this. By default they stay as they are.
+        """
+        return scores
 
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         """Three real or complex vectors a triple, whose element-wise product sums to its score.

@@ -252,7 +252,7 @@ class BeamSearch(Solver):
         """``[B, num_nodes]``: the model's raw scores, in float32."""
         self.rows_scored += len(head_index)
         options = {"rerank": self.reranks} if isinstance(scorer := self.scorer, BoundFusion) else {}
-        scores = scorer.score_tails(head_index, rel_type, **options).float()
+        scores = scorer.as_logits(scorer.score_tails(head_index, rel_type, **options).float())
         highest = scores.detach().amax()
         self._highest = highest if self._highest is None else highest.maximum(self._highest)
         return scores

@@ -1,0 +1,176 @@
+"""The Composite model."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch_geometric.data import Data
+
+from torch_kgcr.arguments import checked
+from torch_kgcr.errors import require_positive
+from torch_kgcr.graph import TripleIndex
+from torch_kgcr.graph.edges import turned_forward
+from torch_kgcr.graph.sparse import expand, expand_in_pieces, places
+from torch_kgcr.nn.compiled import arrays, can_compile
+from torch_kgcr.nn.predictors.composite.weights import Weights
+from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
+from torch_kgcr.nn.predictors.reasons import Reason
+from torch_kgcr.nn.registry import register
+
+_SMALL_SCORE = 0.005  # Above this, a logit grows with the log of the score.
+_LOGIT_SLOPE = 1.5
+
+
+@register("composite")
+class Composite(Module):
+    r"""Composite reasoning (`Cui and Zhang 2024 <https://doi.org/10.1609/aaai.v38i8.28675>`_, Eq. 2) in closed form.
+
+    Each entity is a sparse vector :math:`x` of its links, its neighbours and its relations. Its *peers* are the
+    entities of ``connected(h)`` whose vectors have the highest cosine to its own, and a ridge regression gives their
+    weights, as in linear recommenders (`Steck 2019 <https://arxiv.org/abs/1905.03375>`_):
+
+    .. math:: \alpha_h = \operatorname*{argmin}_a \|x_h - \textstyle\sum_i a_i x_i\|^2 + \lambda \|a\|^2
+
+    A link scores by the peers of its head that have it, and by the peers of its tail that the head has:
+
+    .. math:: \mathrm{score}(h, r, t) = \sum_i \alpha_{hi} [(i, r, t) \in G] + \sum_j \alpha_{tj} [(h, r, j) \in G]
+
+    The model has no parameters. :meth:`bind` solves for the weights of any graph, on that graph's device, so a new
+    entity or a changed link needs no training. The model remembers the weights of the last graph. The scorer's
+    ``reasons(head, relation, tail)`` gives the terms of the two sums.
+
+    Args:
+        peers: The most peers of an entity. The time grows with its square.
+        ridge: :math:`\lambda`, as a multiple of the mean squared length of the vectors.
+
+    Example:
+        >>> from torch_kgcr import read_graph
+        >>> links = [(land, "lies in", "America") for land in ("Mexico", "Panama")] + [("Panama", "speaks", "Spanish")]
+        >>> kg = read_graph(links, split=False)
+        >>> link = kg.entities.index("Mexico"), kg.relations.index("speaks"), kg.entities.index("Spanish")
+        >>> [reason.text(kg) for reason in Composite().bind(kg.train).reasons(*link)]
+        ['Panama –speaks→ Spanish']
+    """
+
+    inductive = "all"
+
+    def __init__(self, peers: int = 192, ridge: float = 1.0) -> None:
+        super().__init__()
+        self.peers, self.ridge = checked("peers", peers, int), checked("ridge", ridge, float)
+        require_positive(peers=peers, ridge=ridge)
+        self._last: _Solved | None = None
+
+    def bind(self, observed: Data) -> BoundComposite:
+        """Returns the scorer that composes entities from the links ``observed``."""
+        return BoundComposite(self, indexed(self, observed))
+
+    def weights(self, index: TripleIndex) -> Weights:
+        """Returns the weights for the links of an ``index``."""
+        last, settings = self._last, (self.peers, self.ridge, index.num_nodes, index.num_relations, index.device)
+        if last is None or last.settings != settings or not all(map(torch.equal, last.links, index.buffers())):
+            last = self._last = _Solved(settings, list(index.buffers()), Weights(index, self.peers, self.ridge))
+        return last.weights
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_last": None}  # A copy or a pickle holds nothing of a graph.
+
+    def extra_repr(self) -> str:
+        return f"peers={self.peers}, ridge={self.ridge}"
+
+
+class _Solved(NamedTuple):
+    settings: tuple[Any, ...]
+    links: list[Tensor]
+    weights: Weights
+
+
+class BoundComposite(BoundScorer):
+    """:class:`Composite` on one graph."""
+
+    view = "solved"
+
+    @property
+    def weights(self) -> Weights:
+        """The weights of the peers. They are solved for when they are first needed."""
+        if "_weights" not in vars(self) or self._weights.starts.device != self.observed.device:
+            self._weights: Weights = self.model.weights(self.observed)
+        return self._weights
+
+    def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
+        scores = self._zeros(head_index)
+        self.by_peers_of_head(head_index, rel_type, scores)
+        return self.by_peers_of_tail(head_index, rel_type, scores)
+
+    def as_logits(self, scores: Tensor) -> Tensor:
+        return scores.abs().div_(_SMALL_SCORE).log1p_().mul_(_LOGIT_SLOPE).copysign_(scores)
+
+    def peers_of(self, head: Tensor) -> Tensor:
+        """``[B, N]``: the weight of every entity in the composition of each head."""
+        return self._add_weights(self._zeros(head), torch.arange(len(head), device=head.device), head, self.weights)
+
+    def by_peers_of_head(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
+        """``[B, N]``: the first sum of the score, added to ``out``."""
+        weights, out = self.weights, self._zeros(head) if out is None else out
+        row, entry = expand(*weights.span(head))
+        tails = self.observed.span(weights.peers[entry].long(), rel[row])
+        return add_ranges(out, row, *tails, weights.values[entry], self.observed.tails)
+
+    def by_peers_of_tail(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
+        """``[B, N]``: the second sum of the score, added to ``out``."""
+        out = self._zeros(head) if out is None else out
+        return self._add_weights(out, *self.observed.lookup(head, rel), self.weights.transposed)
+
+    def _add_weights(self, out: Tensor, row: Tensor, entity: Tensor, weights: Weights) -> Tensor:
+        return add_ranges(out, row, *weights.span(entity), out.new_ones(len(row)), weights.peers, weights.values)
+
+    def _zeros(self, head: Tensor) -> Tensor:
+        return torch.zeros(len(head), self.num_nodes, dtype=torch.float32, device=head.device)
+
+    def reasons(self, head: int, relation: int, tail: int, top: int | None = 5) -> list[Reason]:
+        """The observed links that the score of a link is the sum of.
+
+        Args:
+            head: The head.
+            relation: The relation, which may be an inverse.
+            tail: The tail.
+            top: The most reasons to give. With ``None`` all are given, and their weights add up to the score.
+
+        Returns:
+            The heaviest first. Each is the link with a peer in place of its head or its tail, and that peer's weight.
+        """
+        return self.reasons_of(self.checked(head, relation, tail), top)[0][0]
+
+    def reasons_of(self, links: Tensor, top: int | None = 5) -> tuple[list[list[Reason]], list[int]]:
+        """Returns :meth:`reasons` for each of ``[3, E]`` ``links``, up to ``top``, and how many each has in all."""
+        size, weights = links.shape[1], self.weights
+        end, entry = expand(*weights.span(links[::2].flatten()))
+        stated = links[:, end % size]
+        stated[2 * (end // size), torch.arange(len(end), device=end.device)] = weights.peers[entry].long()
+        holds = self.observed.contains(*stated)
+        link, weight, stated = end[holds] % size, weights.values[entry[holds]], stated[:, holds]
+        order = weight.argsort(descending=True, stable=True)
+        order = order[link[order].argsort(stable=True)]
+        order = order if top is None else order[places(link[order]) < top]
+        triples = turned_forward(stated[:, order], self.num_relations).T.tolist()
+        reasons: list[list[Reason]] = [[] for _ in range(size)]
+        for i, value, triple in zip(link[order].tolist(), weight[order].tolist(), triples, strict=True):
+            reasons[i].append(Reason(value, [tuple(triple)]))
+        return reasons, link.bincount(minlength=size).tolist()
+
+
+def add_ranges(
+    out: Tensor, row: Tensor, start: Tensor, count: Tensor, factor: Tensor, columns: Tensor, values: Tensor | None = None
+) -> Tensor:
+    """Adds ``factor`` times a range of a sparse matrix's ``values``, or times ones, to each ``row`` of ``out``."""
+    if can_compile(out):
+        from torch_kgcr.nn.predictors.composite import kernels  # numba takes a second to load.
+
+        kernels.add_ranges(*arrays(out, row, start, count, factor, columns, factor[:0] if values is None else values))
+        return out
+    for owner, entry in expand_in_pieces(start, count):
+        terms = factor[owner] if values is None else factor[owner] * values[entry]
+        out.view(-1).index_add_(0, row[owner] * out.shape[1] + columns[entry], terms)
+    return out
