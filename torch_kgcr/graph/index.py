@@ -70,7 +70,7 @@ class TripleIndex(torch.nn.Module):
     def span(self, head_index: Tensor, rel_type: Tensor) -> tuple[Tensor, Tensor]:
         """Returns where each row of ``head_index`` and ``rel_type`` starts in ``tails``, and how many tails it has."""
         cells = 2 * self.num_relations * self.num_nodes
-        if head_index.numel() > cells // 256 and cells <= fitting(8 * 4, self.device):
+        if head_index.numel() > min(cells // 256, 4096) and cells <= fitting(8 * 4, self.device):
             # For a large frontier, one read of a table beats a binary search. A query reads one relation's stretch.
             row = self._row_table.to(self.device).take(rel_type * self.num_nodes + head_index).long()
             row, found = row.clamp(min=0), row >= 0

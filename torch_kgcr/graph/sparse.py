@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_kgcr.graph.syncs import totals, upload
+from torch_kgcr.graph.syncs import sizes_are_free, totals, upload
 from torch_kgcr.memory import block_rows
 
 
@@ -141,6 +142,27 @@ def sized_pieces(count: Tensor, size: int, total: int | None = None) -> list[tup
     ends = torch.searchsorted(before[1:], torch.arange(0, total + size + 1, size, device=count.device))
     cuts = torch.stack([ends, before[ends]], dim=1).tolist()
     return [(slice(start, stop), high - low) for (start, low), (stop, high) in pairwise(cuts) if start < stop]
+
+
+def sorted_values(keys: Tensor) -> Tensor:
+    """``keys.sort().values``. On a CPU, NumPy's vectorised sort is several times as fast."""
+    return torch.from_numpy(np.sort(keys.numpy())) if sizes_are_free(keys) else keys.sort().values
+
+
+def top_columns(values: Tensor, size: int) -> Tensor:
+    """``values.topk(size).indices`` for ``[B, N]`` values, and several times as fast on long rows.
+
+    The best entries of a row lie in the groups with the best maxima, so only those groups are searched.
+    """
+    group = math.isqrt(values.shape[1] // size)
+    if group < 4 or not values.is_cpu:
+        return values.topk(size).indices
+    groups = values.shape[1] // group
+    best = values[:, : groups * group].unflatten(1, (group, groups)).amax(1).topk(size, sorted=False).indices
+    members = best[:, None] + groups * torch.arange(group, device=values.device)[:, None]
+    rest = torch.arange(groups * group, values.shape[1], device=values.device).expand(len(values), -1)
+    columns = torch.cat([members.flatten(1), rest], dim=1)
+    return columns.gather(1, values.gather(1, columns).topk(size).indices)
 
 
 def repeats_in_row(ids: Tensor) -> Tensor:

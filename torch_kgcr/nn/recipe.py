@@ -30,14 +30,15 @@ class ModelSettings(_Settings):
 
     Attributes:
         architecture: ``complex``, ``distmult``, ``cp``, ``transe``, ``rotate``, ``cible``, ``nbfnet``,
-            ``ultra``, ``rules``, ``neurallp``, ``rnnlogic``; the solvers ``gnn-qe``, ``ultraquery``, ``betae``,
-            ``cone`` and ``clmpt``; or a registered name.
+            ``ultra``, ``composite``, ``rules``, ``neurallp``, ``rnnlogic``; the solvers ``gnn-qe``, ``ultraquery``,
+            ``betae``, ``cone`` and ``clmpt``; or a registered name.
         hidden_channels: The rank, or the width of a network.
         init_scale: The standard deviation of the initial embeddings.
         dropout: The share of the query vector that is dropped, or a solver's argument of that name.
         num_layers: The layers of NBFNet and ULTRA. With ``None``, here and below, the class's default holds.
         dependent: Whether NBFNet's message weights depend on the question's relation.
         max_length: The most atoms in the body of a rule.
+        peers: The most peers of an entity in ``composite``.
     """
 
     architecture: str = "complex"
@@ -47,6 +48,7 @@ class ModelSettings(_Settings):
     num_layers: int | None = None
     dependent: bool | None = None
     max_length: int | None = None
+    peers: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -165,11 +167,17 @@ class FusionSettings(_Settings):
         fusion: Whether it does.
         joined: Whether the fusion may ask if another link joins head and tail.
         evidence: The names of its sources of evidence. With ``None``, the default ones.
+        rerankers: The networks in the ensemble of its reranker.
     """
 
     fusion: bool = False
     joined: bool = True
     evidence: tuple[str, ...] | None = None
+    rerankers: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(rerankers=self.rerankers)
 
 
 @dataclass(frozen=True)

@@ -16,19 +16,22 @@ from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.mirrors import implied_mirrors
 from torch_kgcr.graph.prior import MISSING_PER_OBSERVED
-from torch_kgcr.nn import Fusion, Predictor
+from torch_kgcr.nn import Composite, Fusion, Predictor
 from torch_kgcr.nn.fusion.calibrator_fit import fit_calibrator
-from torch_kgcr.nn.fusion.first_stage_fit import Rows, fit_first_stage, negative_weight, sample_rows
+from torch_kgcr.nn.fusion.first_stage_fit import fit_first_stage
 from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.recipe import FusionSettings
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.storage import about, digest, group, holds, prefixed, read_tensors, write_tensors
+from torch_kgcr.training.folds import with_further_folds
 from torch_kgcr.training.growing import fusion_with
 from torch_kgcr.training.holdout import Holdout, hold_out_training_links, hold_out_validation_links
 from torch_kgcr.training.loop import seeded
-from torch_kgcr.training.reranking import Shortlists, choose_blend_weight, fit_reranker, shortlists
+from torch_kgcr.training.reranking import choose_blend_weight, fit_reranker
 from torch_kgcr.training.rules.mining import mine_rules
 from torch_kgcr.training.rules.weights import learn_weights
+from torch_kgcr.training.shortlists import Shortlists, shortlists_to_fit, shortlists_to_rank
 from torch_kgcr.training.stages import Stage
 
 
@@ -80,7 +83,8 @@ def fit_fusion(
         if hasattr(fitted, "record"):
             fusion.record = fitted.record
 
-    for stage in FusionFitting(kg, retrain, lambda: fusion.model, settings, joined, seed).stages(progress, take_over):
+    fitting = FusionFitting(kg, retrain, lambda: fusion.model, settings, FusionSettings(True, joined), seed)
+    for stage in fitting.stages(progress, take_over):
         stage.run(progress)
     return fusion.eval()
 
@@ -94,7 +98,7 @@ class FusionFitting:
             serves, and validation links are the holdout links.
         final_model: Gives the predictor of all training links.
         settings: Arguments of :class:`~torch_kgcr.nn.Fusion`.
-        joined: Whether the fusion may ask if another link joins head and tail.
+        fusing: The settings of its fit.
         seed: The random seed.
         checkpoint: A file that is written after each stage. The same run skips the stages that it has.
     """
@@ -109,12 +113,12 @@ class FusionFitting:
         holdout_model: Callable[[KnowledgeGraph], Predictor] | None,
         final_model: Callable[[], Predictor],
         settings: dict[str, Any],
-        joined: bool,
+        fusing: FusionSettings,
         seed: int,
         checkpoint: Path | None = None,
     ) -> None:
         self.kg, self.holdout_model, self.final_model, self.settings = kg, holdout_model, final_model, settings
-        self.joined, self.seed, self.checkpoint = joined, seed, checkpoint
+        self.fusing, self.seed, self.checkpoint = fusing, seed, checkpoint
         self.sizes = Sizes.of(kg)
         self.kept: dict[str, Tensor] = {}  # What a later stage needs, beyond the fusion.
         self.done: list[str] = []
@@ -170,7 +174,7 @@ class FusionFitting:
         with evaluating(self.fusion):
             scorer, answers = self.fusion.bound(), self._indexed(self.holdout.fitting)
             self.kept["order_keeping"], weight = fit_first_stage(
-                scorer.predictor, scorer.observed, answers, self.sizes.first_stage_rows, self.seed, self.joined
+                scorer.predictor, scorer.observed, answers, self.sizes.first_stage_rows, self.seed, self.fusing.joined
             )
             self.fusion.first_stage.weight.copy_(weight)
 
@@ -178,16 +182,15 @@ class FusionFitting:
         if not self._reranks:
             return
         answers, choosing = self._indexed(self.holdout.fitting), self._indexed(self.holdout.choosing)
-        generator = torch.Generator().manual_seed(self.seed)
         with evaluating(self.fusion):
             scorer = self.fusion.bound()
-            rows = sample_rows(scorer.observed, answers, self.sizes.reranker_rows, 0.5, generator)
-            rows = rows._replace(weight=rows.weight * negative_weight(scorer.observed, answers))
-            self.kept |= prefixed("fitting", shortlists(scorer, rows, answers, self.progress)._asdict())
-            head, rel = choosing.split_key(choosing.keys)
-            rel, order = rel.sort(stable=True)
-            rows = Rows(head[order], rel, torch.ones_like(rel).float())
-            lists = shortlists(scorer, rows, choosing, self.progress, self._rank_filter())
+            lists = shortlists_to_fit(scorer, answers, self.sizes, self.seed, self.progress)
+            # On a large graph, one further fold helps a fusion whose predictor it has too, and hardly helps any other.
+            is_composite = isinstance(self.fusion.model, Composite)
+            folds = self.holdout.further_folds if is_composite or not self.sizes.is_large else []
+            arguments = self.kg, folds, self.fusing.joined, self.seed, self.progress
+            self.kept |= prefixed("fitting", with_further_folds(lists, self.fusion, *arguments)._asdict())
+            lists = shortlists_to_rank(scorer, choosing, self._rank_filter(), self.progress)
             self.kept |= prefixed("choosing", lists._asdict())
 
     def _fit_reranker(self) -> None:
@@ -197,8 +200,7 @@ class FusionFitting:
         unlabelled = self.kg.full.num_edges - observed - self.holdout.fitting.shape[1]
         lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
         hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
-        patience = self.sizes.reranker_patience
-        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.joined, patience, self.seed, self.progress)
+        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.fusing, self.seed, self.progress)
         order_keeping, known = self.kept["order_keeping"], self._rank_filter()
         choose_blend_weight(self.fusion, self.sizes.blend_weights, order_keeping, known, self.holdout.choosing)
         self.kept.clear()
@@ -249,7 +251,7 @@ class FusionFitting:
     def _resume(self) -> None:
         if self.checkpoint is None:
             return
-        description = [self.fusion.evidence, self.fusion.max_length, self.joined, self.seed, self.sizes]
+        description = [self.fusion.evidence, self.fusion.max_length, self.fusing, self.seed, self.sizes]
         links = [self.holdout.fitting, self.holdout.choosing, triples_of(self.kg.full)]
         self._identity = digest(description, [*self.fusion.model.state_dict().values(), *links])
         path = self.checkpoint

@@ -21,12 +21,14 @@ class Holdout(NamedTuple):
         choosing: The links that choose the reranker's epoch and the blend weight.
         reserved: The quarter of the holdout that is reserved for choosing and for calibration. It is empty if the
             validation links can do both: they are like missing links, and are not the holdout themselves.
+        further_folds: Masks of further sets of training links, which a small graph's reranker learns from too.
     """
 
     graph: KnowledgeGraph
     fitting: Tensor
     choosing: Tensor
     reserved: Tensor
+    further_folds: list[Tensor]
 
 
 def hold_out_training_links(kg: KnowledgeGraph, seed: int) -> Holdout:
@@ -40,7 +42,8 @@ def hold_out_training_links(kg: KnowledgeGraph, seed: int) -> Holdout:
     """
     links, sizes = triples_of(kg.train), Sizes.of(kg)
     draw = torch.rand(links.shape[1], generator=torch.Generator().manual_seed(seed), device="cpu").to(kg.device)
-    is_held = (_draw_like_validation(kg, draw, sizes.holdout_share) if kg.imitate_split else draw) < sizes.holdout_share
+    fold = (_draw_like_validation(kg, draw, sizes.holdout_share) if kg.imitate_split else draw) // sizes.holdout_share
+    is_held, further = fold == 0, [fold == number for number in range(1, sizes.folds)]
     is_held &= ~is_held.all()
     held = links[:, is_held]
     graph = kg.with_splits([links[:, ~is_held], triples_of(kg.val), torch.cat([triples_of(kg.test), held], dim=1)])
@@ -49,14 +52,16 @@ def hold_out_training_links(kg: KnowledgeGraph, seed: int) -> Holdout:
         is_reserved[:] = False
     reserved, most = held[:, is_reserved], sizes.validation_links
     choosing = torch.cat([_shuffled_validation_links(kg, seed)[:, :most], reserved[:, :most]], dim=1)
-    return Holdout(graph, held[:, ~is_reserved], choosing, reserved)
+    return Holdout(
+        graph, held[:, ~is_reserved], choosing, reserved, [mask for mask in further if mask.any() & ~mask.all()]
+    )
 
 
 def hold_out_validation_links(kg: KnowledgeGraph, seed: int) -> Holdout:
     """For a predictor that may have seen every training link: three quarters of the validation links."""
     val = _shuffled_validation_links(kg, seed)
     fitting, choosing = val.tensor_split([3 * val.shape[1] // 4], dim=1)
-    return Holdout(kg, fitting, choosing[:, : Sizes.of(kg).validation_links], choosing)
+    return Holdout(kg, fitting, choosing[:, : Sizes.of(kg).validation_links], choosing, [])
 
 
 def nine_tenths(kg: KnowledgeGraph, seed: int) -> KnowledgeGraph:

@@ -28,7 +28,7 @@ def network_recipe(architecture: str | None, kg: KnowledgeGraph, name: str) -> R
     elif architecture == "rnnlogic":
         recipe = Recipe(hidden_channels=16, batch_size=32, lr=5e-3, epochs=5, average=0.3)
     else:
-        return Recipe(epochs=1) if architecture == "rules" else None
+        return Recipe(epochs=1) if architecture in ("rules", "composite") else None
     recipe = recipe.changed(optimizer="adamw" if architecture == "ultra" else "adam")
     if name == "authors":
         return recipe

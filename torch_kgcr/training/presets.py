@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
+from torch_kgcr.nn.fusion.evidence.composite import PEERS
+from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.network_presets import network_recipe
@@ -38,9 +40,10 @@ _PAPER = {
     ),
 }
 _METHODS = ("n3", "dura", "compile-n", "compile-d")
-RECIPES = ("default", "plain", *_METHODS)
+RECIPES = ("default", "quick", "plain", *_METHODS)
 PRESETS = {f"{method}-{graph}": (method, graph) for graph in _PAPER for method in _METHODS}
 _SMALL_FACTS = 30_000
+_WITHOUT_VECTORS = ("scores", "counts", "rules", "composite")
 _FOR_FACTORS: dict[str, Any] = {"n3": 0, "dura": 0, "compile": 0, "relation_weight": 0, "alternatives": ()}
 
 
@@ -51,7 +54,8 @@ def make_recipe(recipe: str | Recipe, kg: KnowledgeGraph, **settings: Any) -> Re
 
     Args:
         recipe: A :class:`Recipe`, or a name. ``default`` is our own, which is a fusion unless the settings name an
-            architecture. ``plain`` has no regulariser. ``authors`` has the published settings of ``nbfnet``, ``ultra``,
+            architecture. ``quick`` is a fusion without an embedding, around :class:`~torch_kgcr.nn.Composite`.
+            ``plain`` has no regulariser. ``authors`` has the published settings of ``nbfnet``, ``ultra``,
             ``neurallp`` or ``rnnlogic``, whose default cuts an epoch short on a large graph. Of a solver, it has
             those for FB15k-237, and ``authors-nell`` those for NELL995.
             ``n3-G``, ``dura-G``, ``compile-n-G`` and ``compile-d-G`` have the weights that Cui and Zhang (2024) used on
@@ -80,6 +84,8 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
         return recipe.changed(**settings)
     if recipe not in (names := [*RECIPES, "authors", *PRESETS]):
         raise unknown("recipe", recipe, names)
+    if recipe == "quick":
+        return _quick(settings)
     if (network := network_recipe(settings.get("architecture"), kg, recipe)) is not None:
         return network.changed(**settings)
     if recipe == "authors":
@@ -92,12 +98,21 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
             raise InputError(f"the recipe {recipe} needs a factorisation model; use default or plain")
         chosen = chosen.changed(hidden_channels=min(chosen.hidden_channels, 256), **_FOR_FACTORS)
     if recipe == "default" and "architecture" not in settings and settings.get("fusion", True):
-        chosen = chosen.changed(fusion=True)
+        # On a large graph the vectors are the slowest evidence, and add nothing to the composite weights.
+        chosen = chosen.changed(fusion=True, evidence=_WITHOUT_VECTORS if Sizes.of(kg).is_large else None)
         if chosen.batches.negatives and chosen.model.hidden_channels == 200 and not (_is_small(kg) or _is_sparse(kg)):
             chosen = chosen.changed(hidden_channels=500, epochs=max(12, chosen.schedule.epochs))
         elif _is_small(kg) and kg.num_nodes >= 1000:  # Each step reads and updates the whole table.
             chosen = chosen.changed(batch_size=400, tails_per_row=4, lr=0.2)
     return chosen.changed(**settings)
+
+
+def _quick(settings: dict[str, Any]) -> Recipe:
+    if settings.get("architecture", "composite") != "composite":
+        raise InputError(f"the recipe quick trains no {settings['architecture']}; leave out the recipe or the model")
+    return Recipe("composite", epochs=1, peers=PEERS, fusion=True, rerankers=1, evidence=_WITHOUT_VECTORS).changed(
+        **settings
+    )
 
 
 def _is_small(kg: KnowledgeGraph) -> bool:

@@ -4,12 +4,12 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import compress
-from typing import NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, ModuleDict, ParameterDict
 
 from torch_kgcr.evaluation.links import link_ranks
 from torch_kgcr.graph import TripleIndex
@@ -17,61 +17,18 @@ from torch_kgcr.graph.syncs import upload
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn import Fusion
 from torch_kgcr.nn.fusion.evidence.counts import JOINED
-from torch_kgcr.nn.fusion.first_stage_fit import Rows
 from torch_kgcr.nn.fusion.reranker import Reranker
-from torch_kgcr.nn.fusion.scorer import BoundFusion
-from torch_kgcr.nn.fusion.shortlist import SHORTLIST
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.recipe import Schedule
-from torch_kgcr.progress import track
+from torch_kgcr.nn.recipe import FusionSettings, Schedule
+from torch_kgcr.training.links import has_fast_bfloat16
 from torch_kgcr.training.loop import Task, Trainer, seeded
 from torch_kgcr.training.optimizer import replayable_options
+from torch_kgcr.training.shortlists import Shortlists
 
-EPOCHS = 15
-_ROWS_PER_STEP = 64
-_ROW_BYTES = 2**18  # The network's layers for one shortlist.
-_MOST_PASSES = 3  # An epoch over a small graph's rows would have too few steps to learn anything.
+_FEWEST_EPOCHS, _MOST_EPOCHS = 5, 12
+_ROWS_SEEN = 120_000  # Between those limits, training ends after this many rows.
+_ROW_BYTES = 2**19  # The networks' layers for one shortlist.
 _HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
-
-
-class Shortlists(NamedTuple):
-    """The shortlists of ``B`` rows, with their answers.
-
-    Attributes:
-        rel: ``[B]`` relations.
-        weight: ``[B]``: the factor on the log-loss of each row's false tails.
-        features: ``[B, K, F]``, in half precision.
-        logit: ``[B, K]``: the first stage's. It is minus infinity for a link that is neither an answer nor false.
-        label: ``[B, K]``: whether a tail is an answer.
-        rest: ``[B]``: the logsumexp of the logits of the false tails that are not listed.
-    """
-
-    rel: Tensor
-    weight: Tensor
-    features: Tensor
-    logit: Tensor
-    label: Tensor
-    rest: Tensor
-
-
-def shortlists(
-    scorer: BoundFusion, rows: Rows, answers: TripleIndex, progress: bool, skipped: TripleIndex | None = None
-) -> Shortlists:
-    """The shortlists of some rows. Links of ``skipped`` that are no answers count for nothing."""
-    size, width, new = len(rows.head), min(scorer.num_nodes, SHORTLIST), rows.weight.new_empty
-    features = new(size, width, len(scorer.model.reranker.mean), dtype=torch.half)
-    label = new(size, width, dtype=torch.bool)
-    lists = Shortlists(rows.rel, rows.weight, features, new(size, width), label, new(size))
-    for part in track(chunks(size, scorer.rows_at_once), "Gathering features", progress):
-        head, rel = rows.head[part], rows.rel[part]
-        listed, logits = scorer.shortlisted(head, rel)
-        true = torch.zeros_like(logits, dtype=torch.bool)
-        true[answers.lookup(head, rel)] = True
-        features[part], label[part] = listed.features, true.gather(1, listed.tail)
-        logits[(skipped or answers).lookup(head, rel)] = -torch.inf
-        lists.logit[part] = listed.logit.where(label[part], logits.gather(1, listed.tail))
-        lists.rest[part] = logits.scatter_(1, listed.tail, -torch.inf).logsumexp(1).clamp(min=-1e4)
-    return lists
 
 
 class RerankingTask(Task):
@@ -81,46 +38,50 @@ class RerankingTask(Task):
     by chance, and where the network gives the odds ``o``, those of an answer are ``o / (1 + hidden * o)``.
 
     Args:
-        reranker: The network.
+        reranker: The networks. Each has its own loss.
         train: The shortlists to learn from.
         val: Those that choose the epoch.
         hidden: The number of those links, over the number that would be missing if one link in ten were.
     """
 
-    def __init__(self, reranker: Module, train: Shortlists, val: Shortlists, hidden: float) -> None:
-        self.module, self.train, self.val, self.log_hidden = reranker, train, val, math.log(max(hidden, 1e-9))
-        self.per_row = train.label.sum().clamp(min=1) / len(train.rel)
+    def __init__(self, reranker: Reranker, train: Shortlists, val: Shortlists, hidden: float) -> None:
+        # The first layer learns an offset for the rows of further folds, which no other row ever gets.
+        offset = ParameterDict({"further": torch.zeros_like(reranker.first_bias)})
+        self.module = ModuleDict({"reranker": reranker, "offset": offset})
+        self.train, self.val, self.log_hidden = train, val, math.log(max(hidden, 1e-9))
+        self.per_row = train.true.sum().clamp(min=1) / len(train.rel)
+        self.use_bfloat16 = has_fast_bfloat16(train.rel.device) and train.rel.is_cpu
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
-        rows, device = len(self.train.rel), self.train.rel.device
-        passes = (
-            upload(torch.randperm(rows, device="cpu"), device) for _ in range(min(_MOST_PASSES, -(-1000 // rows)))
-        )
-        return [batch for order in passes for batch in order.split(_ROWS_PER_STEP)]
+        rows = len(self.train.rel)
+        return upload(torch.randperm(rows, device="cpu"), self.train.rel.device).split(min(128, max(32, rows // 64)))
 
     def replayable(self) -> Hashable | None:
         return ()
 
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
-        rel, weight, features, logit, label, rest = (column[batch] for column in self.train)
-        false = logit.isfinite() & ~label
-        logit = logit.clamp(min=-1e4) + self.module(features.float(), rel)
+        rel, weight, features, logit, true, false, rest, is_further = (c.index_select(0, batch) for c in self.train)
+        offset = self.module.get_parameter("offset.further") * is_further[:, None]
+        logit = logit + self._corrections(self.module, features, rel, offset)  # [M, B, K]
         logit = logit - F.softplus(logit + self.log_hidden)
-        negatives = torch.cat([logit.masked_fill(~false, -torch.inf), rest[:, None]], dim=1).logsumexp(1, keepdim=True)
+        negatives = (logit + false.log().clamp(min=-1e4)).logsumexp(2, keepdim=True).logaddexp(rest[:, None])
         against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None].clamp(max=_HEAVIEST)
-        loss = (F.softplus(negatives - logit) + F.softplus(-logit)) * label + against
+        loss = (F.softplus(negatives - logit) + F.softplus(-logit)) * true + against
         yield loss.sum() / (len(batch) * self.per_row)
+
+    def _corrections(self, module: Any, features: Tensor, rel: Tensor, offset: Tensor | float = 0.0) -> Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.use_bfloat16):
+            return module.reranker.of_members(features.float(), rel, offset).float()
 
     @torch.no_grad()
     def validate(self, module: Module) -> float:
         total = self.val.rest.new_zeros(())
-        for part in chunks(len(self.val.rel), fitting(_ROW_BYTES, total.device, on_cpu=256)):
-            rel, _, features, logit, label, _ = (column[part] for column in self.val)
-            logit = logit + module(features.float(), rel)
-            row, place = label.nonzero().T
-            ahead = (logit[row] > logit[row, place, None]) & ~label[row]
-            total += (1 / (1 + ahead.sum(1))).sum()
-        return float(total) / max(1, int(self.val.label.sum()))
+        for part in chunks(len(self.val.rel), fitting(_ROW_BYTES, total.device, on_cpu=32)):
+            rel, _, features, logit, true, false, *_ = (column[part] for column in self.val)
+            logit = logit + self._corrections(module, features, rel).mean(0)
+            row, place = true.nonzero().T
+            total += (1 / (1 + ((logit[row] > logit[row, place, None]) * false[row]).sum(1))).sum()
+        return float(total) / max(1, int(self.val.true.sum()))
 
 
 def fit_reranker(
@@ -128,22 +89,24 @@ def fit_reranker(
     train: Shortlists,
     val: Shortlists,
     hidden: float,
-    joined: bool,
-    patience: int | None,
+    settings: FusionSettings,
     seed: int,
     progress: bool,
 ) -> None:
-    """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`. ``joined`` may drop two features."""
+    """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`."""
     device = train.rel.device
-    is_used = [joined or name not in JOINED for names in fusion.evidence.values() for name in names]
+    is_used = [settings.joined or name not in JOINED for names in fusion.evidence.values() for name in names]
     with seeded(seed, device), torch.device("cpu"):
-        network = Reranker(fusion.num_relations, len(is_used)).to(device)
+        network = Reranker(fusion.num_relations, len(is_used), settings.rerankers).to(device)
     step = -(-len(train.rel) // 2000)
-    features = train.features[::step][train.logit[::step].isfinite()].float()
+    features = train.features[::step][(train.true + train.false)[::step] > 0].float()
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(features.new_tensor(is_used) / (features.std(0).nan_to_num() + 0.05))
-    schedule = Schedule(epochs=EPOCHS, patience=patience, lr=3e-3, average=0.3)
-    optimizer = partial(torch.optim.AdamW, lr=schedule.lr, **replayable_options(device))
+    epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _ROWS_SEEN // len(train.rel)))
+    schedule = Schedule(epochs=epochs, lr=6e-3, average=0.3)
+    optimizer = partial(
+        torch.optim.AdamW, lr=schedule.lr, **({"fused": True} if device.type == "cpu" else replayable_options(device))
+    )
     trainer = Trainer(RerankingTask(network, train, val, hidden), schedule, seed, optimizer)
     trainer.run(progress=progress)
     trainer.best()

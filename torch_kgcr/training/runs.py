@@ -58,6 +58,10 @@ def fit_predictor(
         (model := rules if model is None else model).load_state_dict(rules.state_dict())
         model.record = Record.of(kg, recipe, inductive=rules.inductive)  # type: ignore[assignment]
         return Run(model, {})
+    if recipe.model.architecture == "composite":  # It has nothing to learn.
+        model = recipe.build(kg.train) if model is None else model
+        model.record = Record.of(kg, recipe, inductive=model.inductive)  # type: ignore[assignment, arg-type]
+        return Run(model.eval(), {})
 
     def trainer_of(variant: Recipe) -> Trainer:
         with seeded(seed, kg.device):

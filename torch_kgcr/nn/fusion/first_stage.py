@@ -12,6 +12,7 @@ from torch.nn import Module
 from torch_kgcr.graph.index import RelationIndex, TripleIndex
 from torch_kgcr.graph.sparse import expand_each, run_starts
 from torch_kgcr.graph.syncs import distinct, tally, upload
+from torch_kgcr.memory import block_rows, chunks
 
 ROW_FEATURES = ("1", "logsumexp", "unobserved logsumexp", "log observed tails", "no observed tail", "log head degree")
 TAIL_FEATURES = ("log tail degree", "log frequency under the relation", "never under the relation")
@@ -79,7 +80,8 @@ class GraphStatistics(RelationIndex):
         top = scores.detach().amax(1)
         observed_mass = scores.new_zeros(size).index_add(0, known[0], (scores[known] - top[known[0]]).exp())
         scores[known] = scores.new_full((), -torch.inf)
-        mass = (scores - top[:, None]).exp_().sum(1)
+        parts = chunks(size, block_rows(8 * index.num_nodes, index.device))  # These stay in the cache.
+        mass = torch.cat([(scores[part] - top[part, None]).exp_().sum(1) for part in parts] or [top])
         totals = [top + (mass + observed_mass).log(), top + mass.clamp(min=1e-30).log()]
         row = [torch.ones_like(top), *totals, count.clamp(min=1).log(), count == 0, self.degree[head_index]]
 

@@ -45,7 +45,7 @@ class Sample(NamedTuple):
 
     def logits(self, weight: Tensor) -> Tensor:
         """The log-odds of each link under the first stage's weights."""
-        return (self.features * weight[self.rel]).sum(1)
+        return (weight.index_select(0, self.rel) * self.features) @ weight.new_ones(weight.shape[1])
 
     def loss(self, weight: Tensor) -> float:
         """The weighted log-loss of the first stage's weights."""

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
+from torch_kgcr.graph.sparse import top_columns
+from torch_kgcr.nn.compiled import large_empty
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource
 
 BY_SCORE, BY_PROPOSAL = 96, 32
@@ -44,9 +46,10 @@ def shortlist(sources: Sequence[EvidenceSource], names: Mapping[str, Sequence[st
 def _chosen(logits: Tensor, proposals: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     if logits.shape[1] <= SHORTLIST:
         return logits.argsort(dim=1, descending=True, stable=True)
-    first = logits.topk(BY_SCORE).indices
-    support = logits * 1e-6  # Where little is proposed, the next best scores fill the list.
+    first = top_columns(logits, BY_SCORE)
+    # Where little is proposed, the next best scores fill the list.
+    support = torch.mul(logits, 1e-6, out=large_empty(logits, *logits.shape))
     for cell, amount in proposals:
         support.view(-1).index_add_(0, cell, amount.to(support.dtype))
     support.clamp_(min=-1e30).scatter_(1, first, -torch.inf)
-    return torch.cat([first, support.topk(BY_PROPOSAL).indices], dim=1)
+    return torch.cat([first, top_columns(support, BY_PROPOSAL)], dim=1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, find, pieces, places, running_sum
+from torch_kgcr.graph.sparse import expand, find, pieces, places, running_sum, sorted_values
 from torch_kgcr.memory import fitting
 from torch_kgcr.nn.predictors.rules.grounding import branches
 from torch_kgcr.training.rules.paths import UNSEEN
@@ -31,14 +31,17 @@ def constant_rules(index: TripleIndex) -> tuple[Tensor, Tensor]:
     quota = _RULES * size[rows].double().sqrt() / size[rows].double().sqrt().sum()
 
     found = [(rows.new_empty(2, 0), torch.empty(0, device=index.device))]
-    for part in pieces(work, fitting(256, index.device, on_cpu=2**22)):
+    for part in pieces(work, fitting(256, index.device, on_cpu=2**19)):
         own, link = expand(index.offsets[rows[part]], size[rows[part]])
         member = index.tails[link]
         which, position, _ = branches(start[member], count[member], torch.full_like(member, _LINKS), rows[part][own])
-        keys, true = (own[which] * len(size) + row[position]).unique(return_counts=True)
+        keys, true = sorted_values(own.take(which) * len(size) + row.take(position)).unique_consecutive(
+            return_counts=True
+        )
+        keys, true = (values[true >= 2] for values in (keys, true))
         own, body = keys // len(size), keys % len(size)
         confidence = true / (UNSEEN + size[body])
-        kept = ((true >= 2) & (confidence >= _LEAST_CONFIDENCE) & (body != rows[part][own])).nonzero()[:, 0]
+        kept = ((confidence >= _LEAST_CONFIDENCE) & (body != rows[part][own])).nonzero()[:, 0]
         kept = kept[confidence[kept].argsort(descending=True, stable=True)]
         kept = kept[own[kept].argsort(stable=True)]
         cheap = running_sum(own[kept], size[body[kept]]) <= _PREDICTIONS

@@ -19,7 +19,7 @@ from torch_kgcr.nn.predictors.rules.rules import ROW_BYTES
 from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.training.loop import Task, Trainer
 
-_ROWS, _CELLS = 100_000, 1.5e9  # The most rows to learn from, and the most scores.
+_ROWS, _CELLS = 100_000, 5e8  # The most rows to learn from, and the most scores.
 
 
 def learn_weights(rules: Rules, index: TripleIndex, seed: int) -> None:

@@ -13,8 +13,9 @@ from torch_kgcr.arguments import checked
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import turned_forward
-from torch_kgcr.graph.sparse import expand, expand_in_pieces, places
-from torch_kgcr.nn.compiled import arrays, can_compile
+from torch_kgcr.graph.sparse import expand, places
+from torch_kgcr.nn.compiled import large_empty
+from torch_kgcr.nn.predictors.composite.sums import add_ranges, add_rows
 from torch_kgcr.nn.predictors.composite.weights import Weights
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
 from torch_kgcr.nn.predictors.reasons import Reason
@@ -105,11 +106,17 @@ class BoundComposite(BoundScorer):
         return self.by_peers_of_tail(head_index, rel_type, scores)
 
     def as_logits(self, scores: Tensor) -> Tensor:
-        return scores.abs().div_(_SMALL_SCORE).log1p_().mul_(_LOGIT_SLOPE).copysign_(scores)
+        return (
+            torch.abs(scores, out=large_empty(scores, *scores.shape))
+            .div_(_SMALL_SCORE)
+            .log1p_()
+            .mul_(_LOGIT_SLOPE)
+            .copysign_(scores)
+        )
 
     def peers_of(self, head: Tensor) -> Tensor:
         """``[B, N]``: the weight of every entity in the composition of each head."""
-        return self._add_weights(self._zeros(head), torch.arange(len(head), device=head.device), head, self.weights)
+        return add_rows(self._zeros(head), torch.arange(len(head), device=head.device), head, self.weights)
 
     def by_peers_of_head(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
         """``[B, N]``: the first sum of the score, added to ``out``."""
@@ -121,13 +128,10 @@ class BoundComposite(BoundScorer):
     def by_peers_of_tail(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
         """``[B, N]``: the second sum of the score, added to ``out``."""
         out = self._zeros(head) if out is None else out
-        return self._add_weights(out, *self.observed.lookup(head, rel), self.weights.transposed)
-
-    def _add_weights(self, out: Tensor, row: Tensor, entity: Tensor, weights: Weights) -> Tensor:
-        return add_ranges(out, row, *weights.span(entity), out.new_ones(len(row)), weights.peers, weights.values)
+        return add_rows(out, *self.observed.lookup(head, rel), self.weights.transposed)
 
     def _zeros(self, head: Tensor) -> Tensor:
-        return torch.zeros(len(head), self.num_nodes, dtype=torch.float32, device=head.device)
+        return large_empty(self.weights.values, len(head), self.num_nodes).zero_()
 
     def reasons(self, head: int, relation: int, tail: int, top: int | None = 5) -> list[Reason]:
         """The observed links that the score of a link is the sum of.
@@ -159,18 +163,3 @@ class BoundComposite(BoundScorer):
         for i, value, triple in zip(link[order].tolist(), weight[order].tolist(), triples, strict=True):
             reasons[i].append(Reason(value, [tuple(triple)]))
         return reasons, link.bincount(minlength=size).tolist()
-
-
-def add_ranges(
-    out: Tensor, row: Tensor, start: Tensor, count: Tensor, factor: Tensor, columns: Tensor, values: Tensor | None = None
-) -> Tensor:
-    """Adds ``factor`` times a range of a sparse matrix's ``values``, or times ones, to each ``row`` of ``out``."""
-    if can_compile(out):
-        from torch_kgcr.nn.predictors.composite import kernels  # numba takes a second to load.
-
-        kernels.add_ranges(*arrays(out, row, start, count, factor, columns, factor[:0] if values is None else values))
-        return out
-    for owner, entry in expand_in_pieces(start, count):
-        terms = factor[owner] if values is None else factor[owner] * values[entry]
-        out.view(-1).index_add_(0, row[owner] * out.shape[1] + columns[entry], terms)
-    return out

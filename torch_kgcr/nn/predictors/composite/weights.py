@@ -18,8 +18,25 @@ _PATH_BYTES = 96  # Of each entity that the tensor version of the search meets.
 _CPU_CELLS = 2**19  # Gram matrices of this many entries in all stay in a processor's cache.
 
 
-class Weights:
-    """The weights α of a graph: a sparse matrix, whose row ``h`` says how much of ``h`` each of its peers is.
+class SparseRows:
+    """A sparse matrix of entities by entities.
+
+    Attributes:
+        starts: ``[N + 1]``: where each entity's row starts.
+        peers: The columns of one row after another.
+        values: Their values.
+    """
+
+    def __init__(self, starts: Tensor, peers: Tensor, values: Tensor) -> None:
+        self.starts, self.peers, self.values = starts, peers, values
+
+    def span(self, entity: Tensor) -> tuple[Tensor, Tensor]:
+        """Where the row of each entity starts, and its length."""
+        return self.starts[entity], self.starts[entity + 1] - self.starts[entity]
+
+
+class Weights(SparseRows):
+    """The weights α of a graph: row ``h`` says how much of ``h`` each of its peers is.
 
     Args:
         index: The links.
@@ -27,9 +44,6 @@ class Weights:
         ridge: The penalty on the weights, as a multiple of the mean squared length of the scaled vectors.
 
     Attributes:
-        starts: ``[N + 1]``: where each entity's peers start.
-        peers: The peers of one entity after another.
-        values: Their weights.
         residual_ratio: ``[N]``: the share of each entity's vector that its peers leave unexplained.
     """
 
@@ -60,20 +74,14 @@ class Weights:
                 values[heads, :width], self.residual_ratio[heads] = _solve(
                     profiles, heads, peers[heads, :width].long(), penalty
                 )
-        self.starts, self.peers, self.values = offsets(count), peers[peers >= 0], values[peers >= 0]
-
-    def span(self, entity: Tensor) -> tuple[Tensor, Tensor]:
-        """Where the peers of each entity start, and how many it has."""
-        return self.starts[entity], self.starts[entity + 1] - self.starts[entity]
+        super().__init__(offsets(count), peers[peers >= 0], values[peers >= 0])
 
     @cached_property
-    def transposed(self) -> "Weights":
+    def transposed(self) -> SparseRows:
         """The same weights by column: for each entity, the entities that it is a peer of."""
-        other, order = object.__new__(Weights), self.peers.argsort(stable=True)
+        order = self.peers.argsort(stable=True)
         owner = torch.repeat_interleave(self.starts.diff().int(), output_size=len(order))
-        other.starts = offsets(tally(self.peers.long(), len(self.starts) - 1))
-        other.peers, other.values = owner[order], self.values[order]
-        return other
+        return SparseRows(offsets(tally(self.peers.long(), len(self.starts) - 1)), owner[order], self.values[order])
 
 
 def _solve(profiles: Profiles, heads: Tensor, peers: Tensor, penalty: Tensor) -> tuple[Tensor, Tensor]:
