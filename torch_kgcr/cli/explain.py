@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     click.option("--model", type=options.PATH, required=True, metavar="MODEL", help="A model from kgcr train."),
     click.option("--head", metavar="NAME", help="The head of the question (head, relation, ?)."),
     click.option("--relation", metavar="NAME", help="Its relation."),
-    click.option("--tail", metavar="NAME", help="Show the rules or paths behind the link to this tail instead."),
+    click.option("--tail", metavar="NAME", help="Show the rules, peers or paths behind the link to this tail instead."),
     click.option("--rules", is_flag=True, help="List the model's best rules instead, for --relation or for each."),
     click.option("--inverse", is_flag=True, help="Ask (?, relation, head)."),
     click.option(
@@ -40,8 +40,15 @@ def explain(job: Job, rules: bool, **arguments: Any) -> None:
         if not (rules or {"head", "relation"} <= arguments.keys()):
             raise click.UsageError("--tail needs --head and --relation")
         summary = getattr(workflows, key)(job.graph(split=False), **arguments).summary
-        table = pd.DataFrame(summary[key]).drop(columns="links", errors="ignore").dropna(axis=1, how="all")
-        job.finish(summary, (key.capitalize(), table) if len(table) else f"The model has no {key} for this.")
+        parts: list[Any] = [
+            (name.capitalize(), pd.DataFrame(rows).drop(columns="links", errors="ignore").dropna(axis=1, how="all"))
+            for name in (key, "peers")
+            if (rows := summary.get(name))
+        ]
+        if parts and "score" in summary:
+            count = len(summary[key]) + summary["more_reasons"]
+            parts.append(f"The score is {summary['score']:.3f}, the sum of the weights of all {count:,} reasons.")
+        job.finish(summary, *parts or [f"The model has no {key} for this."])
         return
     result = workflows.explain(job.graph(), **arguments)
     if (one := result.report.composition) is not None:

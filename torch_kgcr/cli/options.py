@@ -131,7 +131,7 @@ training = together(
     click.option(
         "--architecture",
         metavar="NAME",
-        help="complex, distmult, cp, transe, rotate, cible, nbfnet, ultra, rules, neurallp or rnnlogic. "
+        help="complex, distmult, cp, transe, rotate, cible, nbfnet, ultra, composite, rules, neurallp or rnnlogic. "
         "For train, also the solvers gnn-qe, ultraquery, betae, cone and clmpt. "
         "By default, complex in a fusion with rules and counts.",
     ),
@@ -140,7 +140,8 @@ training = together(
         "--recipe",
         default="default",
         metavar="NAME",
-        help="default, plain, n3, dura, compile-n or compile-d. The last four may name the graph whose "
+        help="default, quick (a fusion with no embedding), plain, n3, dura, compile-n or compile-d. "
+        "The last four may name the graph whose "
         "published weights they take, as in compile-n-kinship. "
         "authors: the published settings of a network or a solver, which has authors-nell too.",
     ),

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         metavar="MODEL",
         help="With no --model, keep the one that is trained. Another graph's model is replaced only with --overwrite.",
     ),
+    click.option("--recipe", metavar="NAME", help="With no --model, its recipe. quick trains no embedding."),
     click.option("--epochs", type=options.POSITIVE, metavar="N", help="With no --model, the epochs of its training."),
     click.option("--hidden-channels", type=options.POSITIVE, metavar="N", help="With no --model, its rank."),
     options.seed,
@@ -46,7 +47,7 @@ def predict(job: Job, **arguments: Any) -> None:
     from torch_kgcr import workflows
 
     if "model" in arguments:
-        options.refuse_beside("--model", ["save", "epochs", "hidden_channels"])
+        options.refuse_beside("--model", ["save", "recipe", "epochs", "hidden_channels"])
     result = workflows.predictions(job.graph(split="model" not in arguments), progress=True, **arguments)
     found = result.report.predictions
     assert found is not None

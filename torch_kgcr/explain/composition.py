@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_kgcr.errors import InputError, require_positive, unknown
-from torch_kgcr.explain.risk import connected_mask, residual_ratio, training_view
+from torch_kgcr.explain.risk import connected_mask, residual_ratio, solved_weights, training_view
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex
 from torch_kgcr.graph.edges import check_ids
 from torch_kgcr.graph.sparse import expand, find
@@ -22,7 +22,7 @@ from torch_kgcr.nn.vectors import as_real
 if TYPE_CHECKING:
     import pandas as pd
 
-VIEWS = ("factorization", "distance", "prototype")
+VIEWS = ("factorization", "distance", "prototype", "solved")
 TOP = 8
 
 
@@ -46,7 +46,8 @@ def composition_weights(
         rel_type: The relation's id, or ``r + num_relations`` for an inverse.
         view: ``"factorization"``: the minimum-norm least-squares coefficients (Cui and Zhang 2024, Eq. 8).
             ``"distance"``: the distances of Eq. 14 and 19, where lower means closer. ``"prototype"``: the scores of
-            Eq. 16. By default, the model's own.
+            Eq. 16. ``"solved"``: the weights of :class:`~torch_kgcr.nn.Composite`, which lists only the head's
+            peers. By default, the model's own.
 
     Returns:
         The ``[K]`` heads, and their ``[K]`` weights.
@@ -63,11 +64,16 @@ def composition_weights(
 def ranked_weights(
     scorer: Scorer, index: TripleIndex, head_index: Tensor, rel_type: int, view: str, top: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """``[B, K]`` heads of a relation and their weights, the most relied on first. A head's own entry is its last."""
+    """``[B, K]`` heads of a relation and their weights, the most relied on first. The head itself fills up a row."""
     others = index.heads(rel_type)
     if len(others) == 0:
         return others.expand(len(head_index), 0), others.double().expand(len(head_index), 0)
     own, pool = ((ids, torch.full_like(ids, rel_type)) for ids in (head_index, others))
+    if view == "solved":
+        weights = solved_weights(scorer).peers_of(head_index)[:, others].double()
+        others, weights = others.where(weights != 0, head_index[:, None]), weights.where(weights != 0, -torch.inf)
+        weights, order = weights.sort(descending=True, stable=True)
+        return others.gather(1, order[:, :top]), weights[:, :top]
     if view == "prototype":
         weights = scorer.prototype_scores(*own)[:, others].double()
     elif view == "distance":
@@ -185,9 +191,8 @@ def explain(
     rel_type = forward + inverse * kg.num_relations
     others, weights = composition_weights(model, kg.train, head, rel_type, view)
     if len(others) == 0:
-        raise InputError(
-            f"nothing to compose from: no other entity has the relation {kg.relations[forward]!r} in train"
-        )
+        who = "peer of the head" if view_of(model, scorer, view) == "solved" else "other entity"
+        raise InputError(f"nothing to compose from: no {who} has the relation {kg.relations[forward]!r} in train")
     row = others.new_tensor([head]), others.new_tensor([rel_type])
     with evaluating(model):
         tail = scorer.score_tails(*row).argmax(1)
@@ -210,9 +215,10 @@ def explain(
 def typical(model: Predictor, kg: KnowledgeGraph) -> Composition | None:
     """Returns :func:`explain` of ``model`` for the best-linked head of the relation of ``kg`` with the most heads.
 
-    It is ``None`` if no relation has two heads.
+    It is ``None`` if there is nothing to compose that head from.
     """
     index = TripleIndex(kg.train)
     relation = int(torch.bincount(index.split_key(index.keys)[1])[: kg.num_relations].argmax())
     heads = index.heads(relation)
-    return explain(model, kg, int(heads[index.links_of(heads)[1].argmax()]), relation) if len(heads) > 1 else None
+    head = int(heads[index.links_of(heads)[1].argmax()])
+    return explain(model, kg, head, relation) if len(composition_weights(model, kg.train, head, relation)[0]) else None

@@ -13,6 +13,7 @@ from torch_kgcr.graph.sparse import expand
 from torch_kgcr.nn import Predictor, Scorer
 from torch_kgcr.nn.modes import device_of, evaluating
 from torch_kgcr.nn.predictors.adapt import scorer_for
+from torch_kgcr.nn.predictors.composite.composite import BoundComposite
 from torch_kgcr.nn.vectors import as_real
 
 
@@ -24,6 +25,13 @@ def training_view(model: Predictor, train: Data) -> tuple[Scorer, TripleIndex]:
     if isinstance(model, torch.nn.Module) and not all(value.isfinite().all() for value in model.parameters()):
         raise InputError("the model has NaN or infinite weights; its training may have diverged")
     return scorer, TripleIndex(train, num_relations=scorer.num_relations)
+
+
+def solved_weights(scorer: Scorer) -> BoundComposite:
+    """The composite predictor that a scorer is, or that it is the fusion of."""
+    if not isinstance(predictor := getattr(scorer, "predictor", scorer), BoundComposite):
+        raise InputError("the view solved is for Composite, and for a fusion around it")
+    return predictor
 
 
 def connected_mask(index: TripleIndex, head: int) -> Tensor:
@@ -42,7 +50,8 @@ def residual_ratio(model: Predictor, train: Data, head_index: Tensor, rel_type: 
     .. math:: \min_a \|e(h, r, t) - \textstyle\sum_{h_i \in KG(r)} a_i e(h_i, r, t)\| \, / \, \|e(h, r, t)\|
 
     A model that does not factorise has :math:`\mathrm{trans}(h, r)` for :math:`e`. With no other head, or with a zero
-    vector, the ratio is 1.
+    vector, the ratio is 1. :class:`~torch_kgcr.nn.Composite` composes a head once for all relations, from connected
+    entities. For it, this ratio and the composition risk are both the share of the head's vector that is left over.
 
     Args:
         model: Anything that :func:`~torch_kgcr.as_scorer` takes.
@@ -87,6 +96,8 @@ def composition_risk(
 def _ratios(model: Predictor, train: Data, triples: Tensor, only_connected: bool, neighbors: int | None) -> Tensor:
     scorer, index = training_view(model, train)
     check_triples(triples, index.num_nodes, 2 * index.num_relations)
+    if scorer.view == "solved":
+        return solved_weights(scorer).weights.residual_ratio[triples[0].to(index.device)]
     ratios = torch.ones(triples.shape[1], device=index.device)
     heads = {rel: index.heads(rel) for rel in triples[1].unique().tolist()}
     with evaluating(model):

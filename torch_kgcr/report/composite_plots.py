@@ -12,7 +12,12 @@ from torch_kgcr.explain import CompositeAnalysis, Composition
 from torch_kgcr.query.sparql.terms import short_names
 from torch_kgcr.report.style import COLORS, RED, label, new_figure
 
-_AXES = {"factorization": "weight α", "distance": "distance α (lower is closer)", "prototype": "prototype score α"}
+_AXES = {
+    "solved": "weight α",
+    "factorization": "weight α",
+    "distance": "distance α (lower is closer)",
+    "prototype": "prototype score α",
+}
 
 
 def plot_composition(compositions: Composition | Mapping[str, Composition]) -> Figure:

@@ -20,10 +20,10 @@ _ADVICE = ((0.8, "Mostly right"), (0.5, "More right than wrong"), (0.2, "Check e
 def reason_lines(link: Mapping[str, Any]) -> list[str]:
     """The reasons of a predicted link in words: one line each, and one for the rest."""
     lines = [f"{reason['grounding']} ({reason['note']})" for reason in link["reasons"]]
-    more = link["more_reasons"]
-    return lines + [f"and {more:,} more rule{'s' * (more > 1)}"] * (more > 0) or [
-        "no rule or path: the model's score alone"
-    ]
+    if more := link["more_reasons"]:
+        kind = "rule" if any(reason["rule"] for reason in link["reasons"]) else "reason"
+        lines.append(f"and {more:,} more {kind}{'s' * (more > 1)}")
+    return lines or ["no rule or path: the model's score alone"]
 
 
 @dataclass

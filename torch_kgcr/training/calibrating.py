@@ -36,6 +36,8 @@ def calibrate(model: Predictor, kg: KnowledgeGraph, seed: int = 0) -> None:
 
 
 def keep_fusion_state(model: Any, fusion: Fusion, parts: Sequence[str] = ("first_stage", "calibrator")) -> None:
-    """Lets a bare predictor remember some parts of a fusion around it."""
+    """Lets a bare predictor remember some parts of a fusion around it, unless it is made for any graph."""
+    if getattr(model, "inductive", None) == "all":
+        return
     state = fusion.fitted_state().items()
     model.fusion_state = {name: value.cpu().clone() for name, value in state if name.split(".")[0] in parts}

@@ -16,7 +16,7 @@ from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.mirrors import implied_mirrors
 from torch_kgcr.graph.prior import MISSING_PER_OBSERVED
-from torch_kgcr.nn import Composite, Fusion, Predictor
+from torch_kgcr.nn import Fusion, Predictor
 from torch_kgcr.nn.fusion.calibrator_fit import fit_calibrator
 from torch_kgcr.nn.fusion.first_stage_fit import fit_first_stage
 from torch_kgcr.nn.fusion.sizes import Sizes
@@ -185,10 +185,7 @@ class FusionFitting:
         with evaluating(self.fusion):
             scorer = self.fusion.bound()
             lists = shortlists_to_fit(scorer, answers, self.sizes, self.seed, self.progress)
-            # On a large graph, one further fold helps a fusion whose predictor it has too, and hardly helps any other.
-            is_composite = isinstance(self.fusion.model, Composite)
-            folds = self.holdout.further_folds if is_composite or not self.sizes.is_large else []
-            arguments = self.kg, folds, self.fusing.joined, self.seed, self.progress
+            arguments = self.kg, self.holdout.further_folds, self.fusing.joined, self.seed, self.progress
             self.kept |= prefixed("fitting", with_further_folds(lists, self.fusion, *arguments)._asdict())
             lists = shortlists_to_rank(scorer, choosing, self._rank_filter(), self.progress)
             self.kept |= prefixed("choosing", lists._asdict())
@@ -200,7 +197,9 @@ class FusionFitting:
         unlabelled = self.kg.full.num_edges - observed - self.holdout.fitting.shape[1]
         lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
         hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
-        fit_reranker(self.fusion, lists[0], lists[1], hidden, self.fusing, self.seed, self.progress)
+        fit_reranker(
+            self.fusion, lists[0], lists[1], hidden, self.fusing, self.sizes.reranker_epochs, self.seed, self.progress
+        )
         order_keeping, known = self.kept["order_keeping"], self._rank_filter()
         choose_blend_weight(self.fusion, self.sizes.blend_weights, order_keeping, known, self.holdout.choosing)
         self.kept.clear()

@@ -25,8 +25,6 @@ from torch_kgcr.training.loop import Task, Trainer, seeded
 from torch_kgcr.training.optimizer import replayable_options
 from torch_kgcr.training.shortlists import Shortlists
 
-_FEWEST_EPOCHS, _MOST_EPOCHS = 5, 12
-_ROWS_SEEN = 120_000  # Between those limits, training ends after this many rows.
 _ROW_BYTES = 2**19  # The networks' layers for one shortlist.
 _HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
 
@@ -90,6 +88,7 @@ def fit_reranker(
     val: Shortlists,
     hidden: float,
     settings: FusionSettings,
+    epochs: int,
     seed: int,
     progress: bool,
 ) -> None:
@@ -102,7 +101,6 @@ def fit_reranker(
     features = train.features[::step][(train.true + train.false)[::step] > 0].float()
     network.mean.copy_(features.mean(0).nan_to_num())
     network.scale.copy_(features.new_tensor(is_used) / (features.std(0).nan_to_num() + 0.05))
-    epochs = min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, _ROWS_SEEN // len(train.rel)))
     schedule = Schedule(epochs=epochs, lr=6e-3, average=0.3)
     optimizer = partial(
         torch.optim.AdamW, lr=schedule.lr, **({"fused": True} if device.type == "cpu" else replayable_options(device))

@@ -50,6 +50,8 @@ def tune_recipe(
     start = make_recipe(recipe, kg, **settings)
     if start.model.architecture == "rules":
         raise InputError("rules are counted, and have no weights to tune")
+    if start.model.architecture == "composite":
+        raise InputError("composite is solved in closed form, and has no weights to tune")
     if learns_from_queries(start.model.architecture):
         raise InputError(f"{start.model.architecture} is a solver, and --tune searches a link predictor's weights")
     if start.alternatives:

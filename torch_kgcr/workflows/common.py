@@ -148,11 +148,12 @@ def remembering(*models: object) -> Iterator[None]:
         yield
 
 
-def has_embeddings(model: Predictor, kg: KnowledgeGraph) -> bool:
+def has_composite_view(model: Predictor, kg: KnowledgeGraph) -> bool:
     """Whether the composite view applies to a model."""
     try:
         with evaluating(model):
-            as_scorer(model, kg.train).translate(*kg.train.edge_index.new_zeros(2, 1))
+            if (scorer := as_scorer(model, kg.train)).view != "solved":
+                scorer.translate(*kg.train.edge_index.new_zeros(2, 1))
     except InputError:
         return False
     return True

@@ -10,7 +10,9 @@ from torch_kgcr.graph.knowledge_graph import SPLITS
 from torch_kgcr.graph.splits import TooFewLinks
 from torch_kgcr.nn import Fusion, as_scorer
 from torch_kgcr.nn.binding import check_no_leak
+from torch_kgcr.nn.fusion.scorer import BoundFusion
 from torch_kgcr.nn.modes import evaluating
+from torch_kgcr.nn.predictors.composite.composite import BoundComposite
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.workflows.common import (
     Graph,
@@ -18,7 +20,7 @@ from torch_kgcr.workflows.common import (
     PathLike,
     Result,
     graph_of,
-    has_embeddings,
+    has_composite_view,
     inner_predictor,
     log,
     model_of,
@@ -26,6 +28,7 @@ from torch_kgcr.workflows.common import (
     partial_flag,
     reporting,
 )
+from torch_kgcr.workflows.predicting import described_peer
 
 
 def info(graph: Graph, **reading: Any) -> Result:
@@ -83,7 +86,7 @@ def explain(
     check_no_leak(model, kg, "test")
     report, summary = new_report(kg, record=record_of(model)), {}
     model = inner_predictor(model)
-    if hasattr(model, "bind") and not has_embeddings(model, kg) and hasattr(as_scorer(model, kg.train), "reasons"):
+    if hasattr(model, "bind") and not has_composite_view(model, kg) and hasattr(as_scorer(model, kg.train), "reasons"):
         raise InputError(
             "this model has no entity embeddings to compose; pass --head, --relation and --tail for its reasons"
         )
@@ -126,11 +129,11 @@ def rules(graph: Graph, model: Model, relation: str | None = None, *, inverse: b
 def reasons(
     graph: Graph, model: Model, head: str, relation: str, tail: str, *, inverse: bool = False, top: int = 8
 ) -> Result:
-    """Shows the rules or the paths behind a link, among all other links of a graph: ``kgcr explain --tail``.
+    """Shows the rules, peers or paths behind a link, among all other links of a graph: ``kgcr explain --tail``.
 
     Args:
         graph: The graph, or its source.
-        model: A fusion, Rules, RNNLogic, NBFNet or ULTRA, or its file.
+        model: A fusion, Composite, Rules, RNNLogic, NBFNet or ULTRA, or its file.
         head: The link's head.
         relation: Its relation.
         tail: Its tail.
@@ -139,18 +142,26 @@ def reasons(
 
     Returns:
         A summary whose ``reasons`` each have a ``weight``, a ``rule`` if any, the ``grounding`` as text, and ``links``.
+        For Composite it also has the ``score``, which the weights of these and of ``more_reasons`` add up to. For a
+        fusion it has the reasons of its composite weights as ``peers``.
     """
     loaded, kg = model_of(model, graph_of(graph, split=False))
     loaded = inner_predictor(loaded)
     first, rel, last = kg.entities.index(head), kg.relations.index(relation), kg.entities.index(tail)
-    links = triples_of(kg.full)
-    others = (links.new_tensor([last, rel, first] if inverse else [first, rel, last]) != links.T).any(1)
+    links, link = triples_of(kg.full), [last, rel, first] if inverse else [first, rel, last]
+    others, asked = (links.new_tensor(link) != links.T).any(1), (first, rel + inverse * kg.num_relations, last)
     with evaluating(loaded):
         scorer = as_scorer(loaded, to_data(links[:, others], kg.num_nodes, kg.num_relations))
         if not hasattr(scorer, "reasons"):
             raise InputError(
-                f"{type(loaded).__name__} gives no reasons; a fusion, rules, rnnlogic, nbfnet and ultra do"
+                f"{type(loaded).__name__} gives no reasons; a fusion, composite, rules, rnnlogic, nbfnet and ultra do"
             )
-        found = scorer.reasons(first, rel + inverse * kg.num_relations, last, top)
-    rows = [reason.by_name(kg) for reason in found]
-    return Result({"reasons": rows} | partial_flag(loaded), new_report(kg), loaded)
+        if isinstance(scorer, BoundComposite):
+            found = scorer.reasons(*asked, None)
+            rows = [described_peer(kg, link, reason) for reason in found[:top]]
+            summary = {"reasons": rows, "more_reasons": len(found) - len(rows), "score": sum(r.weight for r in found)}
+        else:
+            summary = {"reasons": [reason.by_name(kg) for reason in scorer.reasons(*asked, top)]}
+        if isinstance(scorer, BoundFusion) and scorer.composite is not None:
+            summary["peers"] = [described_peer(kg, link, reason) for reason in scorer.composite.reasons(*asked, top)]
+    return Result(summary | partial_flag(loaded), new_report(kg), loaded)

@@ -92,7 +92,7 @@ def predictions(
         save: Without a model, the file to save the trained one to.
         seed: The random seed of that training.
         progress: Whether to show bars.
-        settings: Settings of its recipe to change.
+        settings: Its ``recipe``, such as ``"quick"``, and settings of that to change.
 
     Returns:
         The model, and a summary of the ``links``, their ``meaning``, the ``precision`` to expect, and whether the

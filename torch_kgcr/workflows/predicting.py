@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from torch_kgcr.nn.predictors.rules.rules import BoundRules
 from torch_kgcr.workflows.common import log
 
 REASONS = 3
+_LEAST_WEIGHT = 0.01  # A lighter peer says too little to be shown.
 
 
 def check_search(top: int, effort: float, missing: float) -> int:
@@ -65,19 +67,28 @@ def search_links(
 def described_links(
     scorer: BoundFusion, rules: BoundRules | None, kg: KnowledgeGraph, links: Tensor, scores: Tensor
 ) -> list[dict[str, Any]]:
-    """``[3, E]`` links by name, with their scores, their best reasons, and how many more rules each has.
+    """``[3, E]`` links by name, with their scores, their best reasons, and how many more each has.
 
-    The reasons are those of ``rules`` or, with ``None``, the predictor's own. A link without any gets its most alike.
+    The reasons are those of ``rules`` or, with ``None``, the predictor's own. The composite weights take the last
+    place, and any that the rules leave free. A link without any reason gets its most alike observed link.
     """
-    found: list[list[Reason]]
+    triples = links.T.tolist()
+    found: list[list[Reason]] = [[] for _ in triples]
+    counts, note = [0] * len(triples), "weight {:.2g}"
     if rules is not None:
         (found, counts), note = rules.reasons_of(links, REASONS + 4), "holds {:.0%}"
         found = [_distinct(reasons)[:REASONS] for reasons in found]
-    else:
-        found = [scorer.predictor.reasons(*link, REASONS) for link in links.T.tolist()]  # type: ignore[attr-defined]
-        counts, note = list(map(len, found)), "weight {:.2g}"
+    elif scorer.predictor is not scorer.composite:
+        found = [scorer.predictor.reasons(*link, REASONS) for link in triples]  # type: ignore[attr-defined]
+        counts = list(map(len, found))
     rows = [[reason.by_name(kg) | {"note": note.format(reason.weight)} for reason in reasons] for reasons in found]
-    bare = [i for i, reasons in enumerate(found) if not reasons]
+    if scorer.composite is not None:
+        for i, (reasons, count) in enumerate(zip(*scorer.composite.reasons_of(links, REASONS), strict=True)):
+            peers = [described_peer(kg, triples[i], reason) for reason in reasons if reason.weight >= _LEAST_WEIGHT]
+            peers = peers[: max(1, REASONS - len(rows[i]))]
+            rows[i] = rows[i][: REASONS - len(peers)] + peers
+            counts[i] += count if rules is None else len(peers)
+    bare = [i for i, reasons in enumerate(rows) if not reasons]
     for i, like in zip(bare, likenesses(scorer, links[:, bare]), strict=True):
         if like is not None:
             alike = f"{kg.entities.label(like.entity)} is like {kg.entities.label(like.peer)}"
@@ -85,10 +96,15 @@ def described_links(
     return [
         with_names(kg, {"head": kg.entities[head], "relation": kg.relations[rel], "tail": kg.entities[tail]})
         | {"score": score, "reasons": reasons, "more_reasons": max(0, count - len(reasons))}
-        for (head, rel, tail), score, reasons, count in zip(
-            links.T.tolist(), scores.tolist(), rows, counts, strict=True
-        )
+        for (head, rel, tail), score, reasons, count in zip(triples, scores.tolist(), rows, counts, strict=True)
     ]
+
+
+def described_peer(kg: KnowledgeGraph, link: Sequence[int], reason: Reason) -> dict[str, Any]:
+    """A reason of the composite weights for a forward ``link``, by name, with a note on whose peer it cites."""
+    end = 0 if reason.links[0][0] != link[0] else 2
+    entity, peer = (kg.entities.label(triple[end]) for triple in (link, reason.links[0]))
+    return reason.by_name(kg) | {"note": f"{entity} is like {peer}, with weight {reason.weight:.2g}"}
 
 
 def _distinct(reasons: list[Reason]) -> list[Reason]:

@@ -207,6 +207,6 @@ def run(
         if not common.is_benchmark(kg):
             report.predictions = Session(kg, model).find_links(for_report=True, progress=progress)
             summary["predictions"] = clock.lap({"links": report.predictions.links})
-        if out is not None and common.has_embeddings(model, kg):
+        if out is not None and common.has_composite_view(model, kg):
             report.composition, report.analysis = explain.typical(model, kg), explain.analyze(model, kg, max_links=100)
     return clock.result(summary, report, model)

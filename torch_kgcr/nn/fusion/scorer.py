@@ -24,6 +24,7 @@ from torch_kgcr.nn.fusion.evidence.vectors import entity_table
 from torch_kgcr.nn.fusion.first_stage import GraphStatistics
 from torch_kgcr.nn.fusion.shortlist import SHORTLIST, Shortlist, shortlist
 from torch_kgcr.nn.predictors.adapt import as_scorer, scorer_for
+from torch_kgcr.nn.predictors.composite.composite import BoundComposite
 from torch_kgcr.nn.predictors.protocol import BoundScorer
 from torch_kgcr.nn.predictors.reasons import Reason
 from torch_kgcr.nn.predictors.rules.rules import BoundRules
@@ -70,6 +71,14 @@ class BoundFusion(BoundScorer):
     def rules(self) -> BoundRules:
         """The fusion's rules on this graph."""
         return BoundRules(self.model.rules, self.observed)
+
+    @cached_property
+    def composite(self) -> BoundComposite | None:
+        """The composite weights on this graph, if they are the fusion's predictor or part of its evidence."""
+        if isinstance(self.predictor, BoundComposite):
+            return self.predictor
+        sources = self.model.sources
+        return BoundComposite(sources["composite"].composite, self.observed) if "composite" in sources else None
 
     @cached_property
     def entity_table(self) -> Tensor | None:

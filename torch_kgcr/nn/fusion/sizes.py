@@ -15,6 +15,7 @@ class Sizes(NamedTuple):
         rule_length: The most atoms in a rule, or ``None`` for the default of ``mine_rules``.
         first_stage_rows: The rows with a holdout link that the first stage is fitted on.
         reranker_rows: The same for the reranker.
+        reranker_epochs: Its passes over those rows.
         validation_links: The links that choose the reranker's epoch and the blend weight.
         blend_weights: The weights above 0 that are tried. With many holdout links, the reranker does not overfit.
         calibration_links: The links that the calibrator is fitted on.
@@ -26,6 +27,7 @@ class Sizes(NamedTuple):
     rule_length: int | None
     first_stage_rows: int
     reranker_rows: int
+    reranker_epochs: int
     validation_links: int
     blend_weights: tuple[float, ...]
     calibration_links: int
@@ -43,10 +45,11 @@ class Sizes(NamedTuple):
         return cls(
             is_large=is_large,
             holdout_share=min(0.1, 30_000 / max(1, kg.train.num_edges)),
-            folds=2 if is_large else 4,
+            folds=1 if is_large else 4,
             rule_length=None if is_sparse else 2,
             first_stage_rows=rows(1e8, 500, 8000),
             reranker_rows=rows(5e9, 1000, 40_000),
+            reranker_epochs=10 if is_large else 6,
             validation_links=rows(1.25e8, 500, 2500),
             blend_weights=(1.0,) if is_large else (0.3, 0.65, 1.0),
             calibration_links=rows(4e7, 500, 4000),

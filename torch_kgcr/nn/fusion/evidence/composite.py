@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_kgcr.graph.sparse import expand, expand_each
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, register_evidence
-from torch_kgcr.nn.predictors.composite.composite import BoundComposite, Composite
+from torch_kgcr.nn.predictors.composite.composite import Composite
 from torch_kgcr.nn.predictors.composite.sums import add_ranges, add_rows
 
 PEERS = 96  # More would cost time at every binding, and a fusion gains nothing from them.
@@ -37,8 +37,8 @@ class CompositeEvidence(EvidenceSource):
         self.composite = Composite(PEERS)
 
     def prepare(self, scorer: Any) -> None:
-        self.is_predictor = isinstance(scorer.predictor, BoundComposite)
-        self.scorer = scorer.predictor if self.is_predictor else BoundComposite(self.composite, self.observed)
+        self.scorer = scorer.composite
+        self.is_predictor = self.scorer is scorer.predictor
 
     def propose(self, rows: CandidateRows) -> Iterator[tuple[Tensor, Tensor]]:
         sums = self.scorer.by_peers_of_head(rows.head, rows.rel), self.scorer.by_peers_of_tail(rows.head, rows.rel)
