@@ -3,7 +3,7 @@
 import numba
 import pytest
 
-from torch_kgcr.nn import compiled
+from torch_kgcr import compiled
 
 
 def double(number):

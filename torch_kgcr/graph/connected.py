@@ -1,10 +1,12 @@
 """The entities that share a tail with a head."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from torch_kgcr.graph.edges import check_all_ids, sizes_of, triples_of
+from torch_kgcr.compiled import arrays, can_compile
+from torch_kgcr.graph.edges import check_all_ids, ends_of, sizes_of
 from torch_kgcr.graph.sparse import expand, expand_in_pieces, offsets, run_starts
 from torch_kgcr.graph.syncs import distinct, positions, tally
 from torch_kgcr.memory import fitting
@@ -32,11 +34,21 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
         >>> connected(data, torch.tensor([0])).tolist()
         [[0], [1]]
     """
-    head, _, tail = triples_of(data)
-    size, _ = sizes_of(data, num_relations=num_relations)
+    head, tail = ends_of(data)
+    size, _ = sizes_of(data, num_relations=num_relations or 1)
     head_index = torch.as_tensor(head_index, device=head.device).view(-1)
     check_all_ids([(ids, size, "entity") for ids in (head_index, head, tail)])
+    if not can_compile(head):
+        return _by_tensors(head, tail, head_index, size)
+    from torch_kgcr.graph import connected_kernel  # numba takes a second to load.
 
+    *words, total = connected_kernel.sets(*arrays(head, tail, head_index.long()), size)
+    pairs = np.empty((2, total), np.int64)
+    connected_kernel.unpack(pairs, *words)
+    return torch.from_numpy(pairs)
+
+
+def _by_tensors(head: Tensor, tail: Tensor, head_index: Tensor, size: int) -> Tensor:
     from_heads = tally(head_index, size)[head] > 0
     to_their_tails = torch.zeros(size, dtype=torch.long, device=head.device).index_add_(0, tail, from_heads.long()) > 0
     first, second = positions(from_heads, to_their_tails[tail])

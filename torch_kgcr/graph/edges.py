@@ -30,6 +30,18 @@ def triples_of(data: Data, split: str = "train") -> Tensor:
 
     Splits are edge-level masks such as ``train_mask``, or ``RelLinkPredDataset``'s ``train_edge_index`` and the like.
     """
+    head, rel, tail, chosen = _columns(data, split)
+    return torch.stack([head, rel, tail]).long()[:, chosen]
+
+
+def ends_of(data: Data) -> tuple[Tensor, Tensor]:
+    """The heads and the tails of :func:`triples_of`, without a copy where the graph holds nothing else."""
+    head, _, tail, chosen = _columns(data, "train")
+    return head.long()[chosen], tail.long()[chosen]
+
+
+def _columns(data: Data, split: str) -> tuple[Tensor, Tensor, Tensor, Tensor | slice]:
+    """The heads, relations and tails that a graph holds, and which of them are in a split."""
     if not isinstance(data, Data) or data.edge_index is None or "edge_type" not in data:
         raise InputError(f"expected a Data with edge_index and edge_type, such as kg.train; got {data!r}")
     if split not in _STEMS:
@@ -39,14 +51,13 @@ def triples_of(data: Data, split: str = "train") -> Tensor:
     (head, tail), rel = data[f"{stem}edge_index"], data[f"{stem}edge_type"]
     if rel.shape != head.shape:
         raise InputError(f"edge_type has shape {list(rel.shape)} for {len(head)} edges")
-    triples = torch.stack([head, rel, tail]).long()
     masks = edge_masks(data)
     if stem or not masks:
-        return triples
+        return head, rel, tail, slice(None)
     if split in masks:
-        return triples[:, masks[split]]
+        return head, rel, tail, masks[split]
     rest = ~torch.stack(list(masks.values())).any(0)
-    return triples[:, rest if split == "train" else slice(0)]
+    return head, rel, tail, rest if split == "train" else slice(0)
 
 
 def edge_masks(store: Any) -> dict[str, Tensor]:
@@ -91,12 +102,14 @@ def check_ids(ids: Tensor, size: int, kind: str) -> None:
 
 def check_all_ids(checks: Sequence[tuple[Tensor, int, str]]) -> None:
     """:func:`check_ids` of several tensors, for one host sync."""
-    masks = [(ids < 0) | (ids >= size) for ids, size, _ in checks]
-    if not masks or not torch.stack([outside.any() for outside in masks]).any():
-        return
-    for (ids, size, kind), outside in zip(checks, masks, strict=True):
-        if outside.any():
-            raise InputError(f"{kind} id {int(ids[outside][0])} is out of range: ids run from 0 to {size - 1}")
+    checks = [check for check in checks if check[0].numel()]
+    ends = [end.long() for ids, _, _ in checks for end in ids.aminmax()]
+    ranges = torch.stack(ends).view(-1, 2).tolist() if ends else []
+    for (ids, size, kind), (low, high) in zip(checks, ranges, strict=True):
+        if low < 0 or high >= size:
+            raise InputError(
+                f"{kind} id {int(ids[(ids < 0) | (ids >= size)][0])} is out of range: ids run from 0 to {size - 1}"
+            )
 
 
 def check_triples(triples: Tensor, num_nodes: int, num_relations: int) -> None:

@@ -1,7 +1,10 @@
 """Complex vectors as real ones, and comparing vectors with a whole table."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+
+from torch_kgcr.graph.syncs import sizes_are_free
 
 
 def as_real(vectors: Tensor) -> Tensor:
@@ -26,7 +29,18 @@ def at_least_float32(values: Tensor) -> Tensor:
 
 def inner_products(points: Tensor, targets: Tensor) -> Tensor:
     """``[B, N]``: the inner product of each point with each target, in the precision of the targets."""
-    return points.to(targets.dtype) @ targets.T
+    points = points.to(targets.dtype)
+    if _suits_onednn(points, targets):  # On AMD's processors it is twice as fast as the matmul, which goes to MKL.
+        return F.linear(points.to_mkldnn(), targets.detach()).to_dense()
+    return points @ targets.T
+
+
+def _suits_onednn(points: Tensor, targets: Tensor) -> bool:
+    """Whether a product is large, in float32 on a CPU, and has no gradient. A small one would not repay the set-up."""
+    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not sizes_are_free(targets):
+        return False
+    is_large = len(points) >= 16 and len(points) * targets.numel() >= 2**26
+    return is_large and targets.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 
 def negative_distances(points: Tensor, targets: Tensor) -> Tensor:

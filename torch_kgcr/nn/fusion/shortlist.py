@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_kgcr.compiled import large_empty
 from torch_kgcr.errors import InputError
 from torch_kgcr.graph.sparse import top_columns
-from torch_kgcr.nn.compiled import large_empty
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource
 
 BY_SCORE, BY_PROPOSAL = 96, 32

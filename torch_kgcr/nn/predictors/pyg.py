@@ -1,5 +1,7 @@
 """PyG's link predictors as scorers. They have no inverse relations, so an inverse hop scores heads."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -36,8 +38,8 @@ class PyGDistMult(PyGScorer):
     """PyG's ``DistMult``."""
 
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
-        model = self.model
-        return model.node_emb(head_index), model.rel_emb(rel_type % self.num_relations), model.node_emb(tail_index)
+        head, tail = _both_ends(self.model.node_emb, head_index, tail_index)
+        return head, self.model.rel_emb(rel_type % self.num_relations), tail
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         return inner_products(self.translate(head_index, rel_type), self.model.node_emb.weight)
@@ -48,16 +50,15 @@ class PyGComplEx(PyGScorer):
 
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         model, (rel, sign) = self.model, self._direction(rel_type)
-        return (
-            from_parts(model.node_emb(head_index), model.node_emb_im(head_index)),
-            from_parts(model.rel_emb(rel), sign * model.rel_emb_im(rel)),
-            from_parts(model.node_emb(tail_index), -model.node_emb_im(tail_index)),
+        head, tail = _both_ends(
+            lambda ids: from_parts(model.node_emb(ids), model.node_emb_im(ids)), head_index, tail_index
         )
+        return head, from_parts(model.rel_emb(rel), sign * model.rel_emb_im(rel)), tail.conj()
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         queries, model = self.translate(head_index, rel_type), self.model
         scores = inner_products(queries[:, ::2].contiguous(), model.node_emb.weight)
-        return scores.addmm_(queries[:, 1::2].to(scores.dtype), model.node_emb_im.weight.T.to(scores.dtype))
+        return scores.add_(inner_products(queries[:, 1::2].contiguous(), model.node_emb_im.weight))
 
 
 class PyGTransE(PyGScorer):
@@ -88,6 +89,13 @@ class PyGRotatE(PyGScorer):
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         tails = as_real(from_parts(self.model.node_emb.weight, self.model.node_emb_im.weight))
         return self.model.margin + negative_distances(self.translate(head_index, rel_type), tails)
+
+
+def _both_ends(embed: Callable[[Tensor], Tensor], head_index: Tensor, tail_index: Tensor) -> list[Tensor]:
+    """The vectors of heads and of tails, in one lookup. The gradient of each lookup is as large as its table."""
+    vectors = embed(torch.cat([head_index.flatten(), tail_index.flatten()]))
+    parts = zip(vectors.split([head_index.numel(), tail_index.numel()]), (head_index, tail_index), strict=True)
+    return [part.view(*ids.shape, vectors.shape[1]) for part, ids in parts]
 
 
 def pyg_scorer(model: kge.KGEModel) -> Scorer:

@@ -13,10 +13,11 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import check_triples, sizes_of
-from torch_kgcr.graph.syncs import prune, totals
+from torch_kgcr.graph.syncs import sizes_are_free, totals
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
-from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, SharedNeighbors
+from torch_kgcr.nn.regularizers.fused import fused_risk
+from torch_kgcr.nn.regularizers.neighbors import ConnectedNeighbors, Neighborhood, SharedNeighbors
 from torch_kgcr.nn.regularizers.risk import relative_residual
 from torch_kgcr.nn.vectors import as_real
 
@@ -146,7 +147,13 @@ class CompilE(Module):
 
         if self.max_facts is not None and len(head_index) > self.max_facts:
             facts = facts[:, torch.randperm(len(head_index), device=facts.device)[: self.max_facts]]
-        risk = torch.stack([self._risk(scorer, facts, mode) for mode in self.modes]).mean()
+        shared, _, compared = zip(*(mode.partition("-") for mode in self.modes), strict=True)
+        neighborhoods = [self.samplers[parts](facts, self.neighbors) for parts in shared]
+        compared = tuple(parts or "hrt" for parts in compared)
+        if sizes_are_free(facts):
+            risk = fused_risk(scorer, neighborhoods, compared)
+        else:
+            risk = torch.stack([_risk(scorer, *mode) for mode in zip(neighborhoods, compared, strict=True)]).mean()
         if self._adapts:
             ramp = (self.facts_seen / (_RAMP_EPOCHS * 2 * self._num_links)).clamp(max=1).square()
             return self.weight * torch.where(self.started_tiny, self._share_if_tiny * ramp, 1.0) * risk
@@ -177,19 +184,18 @@ class CompilE(Module):
         size = torch.stack([factor.abs().mean().float() for factor in scorer.factors(*facts)]).max()
         self.started_tiny.copy_(torch.where(self.facts_seen == 0, size < _TINY, self.started_tiny))
 
-    def _risk(self, scorer: Scorer, facts: Tensor, mode: str) -> Tensor:
-        shared, _, compared = mode.partition("-")
-        parts, mask = self.samplers[shared](facts, self.neighbors)
-        rows = prune(mask[:, 0])
-        factors = scorer.factors(*(part[rows] for part in parts))
-        # Column 0 is the fact's own. The parts that its neighbours share have no other, and are multiplied first.
-        chosen = [_Damped.apply(factors[i]) for i in range(3) if "hrt"[i] in (compared or "hrt")]
-        chosen = [f for f in chosen if f.shape[1] == 1] + [f for f in chosen if f.shape[1] > 1]
-        risk, defined = relative_residual(as_real(reduce(torch.mul, chosen)), mask[rows])  # [B, 1 + K, d]
-        return (risk * defined).sum() / defined.sum().clamp(min=1)
-
     def extra_repr(self) -> str:
         return f"weight={self.weight}, modes={self.modes}"
+
+
+def _risk(scorer: Scorer, neighborhood: Neighborhood, compared: str) -> Tensor:
+    """The mean risk in one mode, with a damped gradient."""
+    factors = scorer.factors(*neighborhood.parts)
+    # Column 0 is the fact's own. The parts that its neighbours share have no other, and are multiplied first.
+    chosen = [_Damped.apply(factors[i]) for i in range(3) if "hrt"[i] in compared]
+    chosen = [f for f in chosen if f.shape[1] == 1] + [f for f in chosen if f.shape[1] > 1]
+    risk, defined = relative_residual(as_real(reduce(torch.mul, chosen)), neighborhood.mask)  # [B, 1 + K, d]
+    return (risk * defined).sum() / defined.sum().clamp(min=1)
 
 
 def _share_if_tiny(index: TripleIndex) -> float:

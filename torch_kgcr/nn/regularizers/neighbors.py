@@ -1,6 +1,6 @@
 """The two definitions of a fact's neighbours."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch.nn import Module
 
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import random_below, repeats_in_row, span_of
+from torch_kgcr.graph.syncs import sizes_are_free
 
 
 class Neighborhood(NamedTuple):
@@ -45,10 +46,20 @@ class SharedNeighbors(Module):
         self.register_buffer("keys", keys, persistent=False)
         self.register_buffer("facts", facts[:, order].int(), persistent=False)
 
-    def _key(self, facts: Tensor) -> Tensor:
+    def _key(self, facts: Any) -> Any:
         return facts[self.shared[0]] * self.base + facts[self.shared[-1]]
 
     def forward(self, facts: Tensor, size: int) -> Neighborhood:
+        draws, turns = (torch.randint(2**62, (facts.shape[1], width), device=facts.device) for width in (size + 1, 1))
+        if sizes_are_free(facts):
+            from torch_kgcr.nn.regularizers import kernels  # numba takes a second to load.
+
+            keys, known, own, *random = (tensor.numpy() for tensor in (self.keys, self.facts, facts, draws, turns))
+            parts, mask = kernels.shared_neighbors(
+                keys, known, own, self._key(own), *random, self.skip_from or len(keys)
+            )
+            parts = [torch.from_numpy(part[:, :1] if i in self.shared else part) for i, part in enumerate(parts)]
+            return Neighborhood(parts, torch.from_numpy(mask))
         start, count = span_of(self.keys, key := self._key(facts)[:, None])
 
         # One from each of size + 1 equal stretches of the group, from a random point on: a draw without repeats
@@ -56,7 +67,7 @@ class SharedNeighbors(Module):
         slot = torch.arange(size + 1, device=key.device)
         stretches = count.clamp(1, size + 1)
         low, high = slot * count // stretches, (slot + 1) * count // stretches
-        chosen = (low + random_below(high - low) + random_below(count)) % count.clamp(min=1)
+        chosen = (low + draws % (high - low).clamp(min=1) + turns % count.clamp(min=1)) % count.clamp(min=1)
         drawn = self.facts[:, (start + chosen).clamp_(max=len(self.keys) - 1)].long()
         mask = (slot < count) & (drawn != facts[:, :, None]).any(0)
         if self.skip_from is not None:

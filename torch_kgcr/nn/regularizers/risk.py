@@ -9,6 +9,7 @@ from torch_kgcr.nn.modes import first_order_only, full_precision
 from torch_kgcr.nn.vectors import at_least_float32
 
 RIDGE = 1e-5
+ZERO_LENGTH = 1e-18
 
 
 def relative_residual(vectors: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +45,7 @@ class _RelativeResidual(torch.autograd.Function):
         weights = torch.cat([torch.ones_like(solution[:, :1]), -solution], dim=1)
         residual = (weights[:, None] @ vectors)[:, 0]
         distance, length = residual.norm(dim=1), vectors[:, 0].norm(dim=1)
-        defined = mask.any(1) & (length > 1e-18)
+        defined = mask.any(1) & (length > ZERO_LENGTH)
         ctx.save_for_backward(vectors[:, 0], weights, residual, distance, length, defined)
         ctx.mark_non_differentiable(defined)
         return torch.where(defined, distance / length, 1.0), defined

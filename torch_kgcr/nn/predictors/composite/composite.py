@@ -10,11 +10,11 @@ from torch.nn import Module
 from torch_geometric.data import Data
 
 from torch_kgcr.arguments import checked
+from torch_kgcr.compiled import large_empty
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import turned_forward
 from torch_kgcr.graph.sparse import expand, places
-from torch_kgcr.nn.compiled import large_empty
 from torch_kgcr.nn.predictors.composite.sums import add_ranges, add_rows
 from torch_kgcr.nn.predictors.composite.weights import Weights
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed

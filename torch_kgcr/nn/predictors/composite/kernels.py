@@ -5,7 +5,7 @@ from heapq import heapreplace
 import numpy as np
 from numpy import ndarray
 
-from torch_kgcr.nn.compiled import loop
+from torch_kgcr.compiled import loop
 
 
 @loop

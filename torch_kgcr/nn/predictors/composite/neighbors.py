@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from torch_kgcr.compiled import arrays, can_compile, in_threads
 from torch_kgcr.graph.sparse import expand, first_of_run, run_starts
-from torch_kgcr.nn.compiled import arrays, can_compile, in_threads
 from torch_kgcr.nn.predictors.composite.profiles import UNIT, Profiles
 
 MOST_MEMBERS = 1024  # Of a feature that more entities have, evenly spaced ones are met.

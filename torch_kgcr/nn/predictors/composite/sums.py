@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from torch_kgcr.compiled import arrays, can_compile
 from torch_kgcr.graph.sparse import expand_in_pieces
-from torch_kgcr.nn.compiled import arrays, can_compile
 from torch_kgcr.nn.predictors.composite.weights import SparseRows
 
 

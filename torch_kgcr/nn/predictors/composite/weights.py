@@ -5,11 +5,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from torch_kgcr.compiled import can_compile
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import offsets, pieces
 from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import fitting
-from torch_kgcr.nn.compiled import can_compile
 from torch_kgcr.nn.modes import full_precision
 from torch_kgcr.nn.predictors.composite.neighbors import MOST_MEMBERS, gram, nearest
 from torch_kgcr.nn.predictors.composite.profiles import UNIT, Profiles

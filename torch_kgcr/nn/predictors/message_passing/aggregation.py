@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torch_kgcr.compiled import arrays, can_compile, can_launch, in_threads, launch
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, offsets, pieces
 from torch_kgcr.graph.syncs import sizes_are_free, tally
 from torch_kgcr.memory import block_rows
-from torch_kgcr.nn.compiled import arrays, can_compile, can_launch, in_threads, launch
 from torch_kgcr.nn.modes import first_order_only
 
 _LANES = 32  # The compiled loops take widths in multiples of this.

@@ -4,7 +4,7 @@ import numpy as np
 from numba import uint32
 from numpy import ndarray
 
-from torch_kgcr.nn.compiled import loop
+from torch_kgcr.compiled import loop
 from torch_kgcr.nn.predictors.message_passing.lanes import LANES, if_equal, if_greater, load, splat, store
 
 Edges = tuple[ndarray, ndarray, ndarray]  # start, sender, kind

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import LayerNorm, Linear, Module
 
+from torch_kgcr.compiled import can_launch, large_empty, launch
 from torch_kgcr.memory import block_rows, chunks
-from torch_kgcr.nn.compiled import can_launch, large_empty, launch
 from torch_kgcr.nn.predictors.message_passing.aggregation import Edges, Rows, aggregate
 
 

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_kgcr.compiled import arrays, can_compile, in_threads
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.sparse import expand, first_of_run, sized_pieces
 from torch_kgcr.memory import fitting
-from torch_kgcr.nn.compiled import arrays, can_compile, in_threads
 
 MAX_PATHS = 1024
 _PATH_BYTES = 256

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from torch_kgcr.nn.compiled import loop
+from torch_kgcr.compiled import loop
 
 
 @loop

@@ -265,7 +265,7 @@ class BeamSearch(Solver):
     @property
     def block_height(self) -> int:
         """How many rows are scored in one matmul."""
-        return block_rows(self.num_nodes, self.observed.device, at_least=384)
+        return block_rows(self.num_nodes, self.observed.device, at_least=256)
 
     def negate(self, values: Tensor) -> Tensor:
         """The truth of a negated branch."""

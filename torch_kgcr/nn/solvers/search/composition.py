@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_kgcr.compiled import arrays, can_compile, can_launch, in_threads, launch
 from torch_kgcr.memory import block_rows, chunks
-from torch_kgcr.nn.compiled import arrays, can_compile, can_launch, in_threads, launch
 from torch_kgcr.nn.solvers.search.beam import Block
 from torch_kgcr.nn.solvers.search.fuzzy import T_NORMS
 

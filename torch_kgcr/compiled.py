@@ -61,14 +61,14 @@ def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> Non
             kernel[programs,](*(a.contiguous() if isinstance(a, Tensor) else a for a in arguments), **constants)
 
 
-def loop(function: Callable[..., R]) -> Callable[..., R]:
+def loop(function: Callable[..., R], fastmath: set[str] | bool = False) -> Callable[..., R]:
     """A decorator that compiles a function with numba. The result is kept in the user's cache folder, if it can be.
 
     Left to itself, numba writes into the package's folder, and fails where nothing is writable.
     """
     import numba  # It takes a second to load.
 
-    usual, compiled = numba.config.CACHE_DIR, numba.njit(nogil=True, error_model="numpy")(function)
+    usual, compiled = numba.config.CACHE_DIR, numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     folder = usual or os.path.join(user_cache_dir("torch-kgcr"), "numba")
     if _is_writable(folder):
         numba.config.CACHE_DIR = folder
@@ -77,6 +77,11 @@ def loop(function: Callable[..., R]) -> Callable[..., R]:
         finally:
             numba.config.CACHE_DIR = usual
     return compiled
+
+
+def summing_loop(function: Callable[..., R]) -> Callable[..., R]:
+    """:func:`loop` for a function whose sums may be taken in any order, so that they are vectorised."""
+    return loop(function, {"reassoc", "contract"})
 
 
 def arrays(*tensors: Tensor) -> list[Any]:
