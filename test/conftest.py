@@ -148,5 +148,5 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def quick_fusion():
-    with patch("torch_kgcr.training.reranking.EPOCHS", 2):
+    with patch.multiple("torch_kgcr.nn.fusion.sizes", SMALL_GRAPH_EPOCHS=2, SMALL_GRAPH_FOLDS=1):
         yield

@@ -17,7 +17,7 @@ from torch_kgcr import explain, memory, training
 from torch_kgcr.cli import main
 from torch_kgcr.evaluation import queries as query_evaluation
 from torch_kgcr.graph import graph_health, random_split, triples_of
-from torch_kgcr.nn import DURA, N3, ULTRA, CompilE, ComplEx, Fusion, NBFNet, make_solver
+from torch_kgcr.nn import DURA, N3, ULTRA, CompilE, ComplEx, Composite, Fusion, NBFNet, make_solver
 from torch_kgcr.nn.modes import device_of, evaluating
 from torch_kgcr.training import Trainer, make_recipe
 from torch_kgcr.training.links import LinkTask
@@ -103,7 +103,17 @@ def explained(kg, model, folder):
     )
 
 
-@pytest.mark.parametrize("path", [symbolic, regularised, explained])
+def composed(kg, model, folder):
+    head, rel, _ = facts = triples_of(kg.test)[:, :20]
+    scorer = Composite(peers=20).bind(kg.train)
+    return (
+        scorer.score_tails(head, rel),
+        scorer.reasons_of(facts, 1),
+        explain.composite_rationality(scorer.model, kg, max_links=5),
+    )
+
+
+@pytest.mark.parametrize("path", [symbolic, regularised, explained, composed])
 def test_functions_give_what_they_give_on_the_cpu(path, umls, model_file, tmp_path, other):
     found = []
     for device in (other, CPU):

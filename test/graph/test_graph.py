@@ -1,6 +1,8 @@
 import random
+import sys
 
 import pytest
+import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +10,8 @@ from oracles import graph_of, links_of, random_links
 from torch_geometric.data import Data
 
 from torch_kgcr import Entity, InputError, KnowledgeGraph, QuerySet, TripleIndex, connected, memory_budget, read_graph
-from torch_kgcr.graph import graph_health
+from torch_kgcr.graph import graph_health, to_data
+from torch_kgcr.graph.sparse import top_columns
 
 
 @given(seed=st.integers(0, 999))
@@ -32,6 +35,22 @@ def test_connected_is_equation_23(seed, budget, device):
         (i, g) for i, head in enumerate(heads) for h, _, t in links for g, _, u in links if h == head != g and t == u
     }
     assert list(map(tuple, pairs.T.tolist())) == sorted(expected)
+
+
+@pytest.mark.parametrize(("compiled", "budget"), [(True, "1GB"), (False, "1GB"), (False, "1MB")])
+def test_connected_is_scipys_product_on_a_graph_with_hubs(compiled, budget, monkeypatch):
+    monkeypatch.setattr(sys.modules["torch_kgcr.graph.connected"], "can_compile", lambda tensor: compiled)
+    head, tail, asked = torch.randint(9000, (20_000,)), (9000 ** torch.rand(20_000)).long(), torch.randint(9000, (200,))
+    links = scipy.sparse.csr_matrix((torch.ones(20_000).numpy(), (head.numpy(), tail.numpy())), shape=(9000, 9000))
+    expected = torch.from_numpy((links[asked.numpy()] @ links.T).toarray()).scatter(1, asked[:, None], 0).nonzero().T
+    with memory_budget(budget):
+        assert torch.equal(connected(to_data(torch.stack([head, 0 * head, tail]), 9000, 1), asked), expected)
+
+
+def test_the_top_columns_of_long_rows_are_those_of_topk():
+    values = torch.randn(5, 10_007)
+    values[0, -1], values[1, 100:] = 9, -torch.inf
+    assert torch.equal(top_columns(values, 96), values.topk(96).indices)
 
 
 def test_edges_outside_the_train_mask_never_count():

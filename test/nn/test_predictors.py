@@ -131,3 +131,12 @@ def test_rel_link_pred_data_serves_as_it_is(umls):
         torch.manual_seed(0)
         found.append((CompilE(train)(model, *facts).item(), evaluate_links(model, graph)))
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("kind", [ComplEx, kge.ComplEx])
+def test_a_large_batch_scores_the_same_without_a_gradient(kind):
+    """It then takes another matmul."""
+    scorer, head = as_scorer(kind(6000, 2, 100)), torch.arange(128)
+    expected = scorer.score_tails(head, head % 4)
+    with torch.no_grad():
+        torch.testing.assert_close(scorer.score_tails(head, head % 4), expected, atol=1e-5 * expected.max(), rtol=0)

@@ -84,6 +84,19 @@ def test_loss_and_gradient_equal_least_squares_over_all_neighbours(mode, device)
     torch.testing.assert_close(ours, theirs, atol=1e-3 * theirs.abs().max(), rtol=0)
 
 
+@pytest.mark.parametrize("kind", [kge.ComplEx, kge.DistMult, ComplEx])
+def test_the_compiled_loops_draw_and_give_what_the_tensors_do(kind, umls, monkeypatch):
+    model, facts, found = kind(135, 46, 16), TripleIndex(umls.train).triples()[:, ::50], []
+    for is_compiled in (True, False):
+        for name in ("compile", "neighbors"):
+            monkeypatch.setattr(f"torch_kgcr.nn.regularizers.{name}.sizes_are_free", lambda _, own=is_compiled: own)
+        torch.manual_seed(0)
+        loss = CompilE(umls.train, 0.06, ["hr-rt", "rt-hr", "t-hrt"])(model, *facts)
+        gradient = torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(model.parameters()))])
+        found.append([loss, gradient / gradient.norm(), gradient.norm().log()])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
 def test_ten_neighbours_are_drawn_evenly_and_thirty_are_too_many():
     links = [(head, 0, 0) for head in range(1, 31)] + [(head, 0, 31) for head in range(31)]
     facts = torch.tensor([[1, 0, 0]] * 2000 + [[1, 0, 31]]).T

@@ -26,7 +26,8 @@ from torch_kgcr.nn import N3, CalibratedCQD, ComplEx, EvidenceSource, Fusion, ma
 from torch_kgcr.nn.fusion.calibrator import interpolated
 from torch_kgcr.training import Pipeline, fit_fusion, make_recipe
 from torch_kgcr.training.holdout import hold_out_training_links
-from torch_kgcr.training.reranking import shortlists
+from torch_kgcr.training.rules.constants import constant_rules
+from torch_kgcr.training.shortlists import _thinned, shortlists_to_fit
 
 QUICK = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3, "max_length": 1, "fusion": True}
 HEAD, REL = torch.tensor([0, 5, 5, 17]), torch.tensor([1, 50, 3, 1])
@@ -172,7 +173,7 @@ def test_an_interrupted_fusion_leaves_the_embedding_and_resumes_to_the_same(stag
     with patch(f"torch_kgcr.training.fusion.{stage}", side_effect=KeyboardInterrupt):
         partial = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
     assert isinstance(partial, ComplEx) and partial.record.interrupted
-    with patch("torch_kgcr.training.fusion.shortlists", side_effect=shortlists) as gathering:
+    with patch("torch_kgcr.training.fusion.shortlists_to_fit", side_effect=shortlists_to_fit) as gathering:
         resumed = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
     assert gathering.called == repeated and [path.name for path in tmp_path.iterdir()] == ["c"]
     torch.testing.assert_close(resumed.state_dict(), fusion.state_dict(), atol=0, rtol=0)
@@ -185,6 +186,25 @@ def test_a_checkpoint_of_all_training_links_is_finished_and_gets_a_holdout_model
     fusion = train(umls, "n3", checkpoint=tmp_path / "c", **QUICK)
     assert begun[:3] == [1, 0, 1] and torch.equal(fusion.node_emb.weight, plain.node_emb.weight)
     assert fusion.fitted_on.numel() == 0 < fusion.trust
+
+
+def test_a_further_fold_is_hidden_from_the_graph_and_from_the_rules_with_constants(umls, monkeypatch):
+    monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_FOLDS", 3)
+    with patch("torch_kgcr.training.folds.shortlists_to_fit", side_effect=shortlists_to_fit) as gathering:
+        assert train(umls, "n3", **QUICK).trust > 0
+    hidden = [set(links_of(call.args[1].data())) for call in gathering.call_args_list]
+    assert len(hidden) == 2 and not hidden[0] & hidden[1]
+    for call, fold in zip(gathering.call_args_list, hidden, strict=True):
+        scorer = call.args[0]
+        assert set(links_of(scorer.observed.data())) == set(links_of(umls.train)) - fold
+        assert torch.equal(scorer.model.rules.constant_confidence, constant_rules(scorer.observed)[1])
+
+
+def test_a_thinned_shortlist_stands_for_as_many_true_and_false_tails_as_the_whole():
+    kind = torch.multinomial(torch.tensor([0.05, 0.85, 0.1]), 50 * 128, replacement=True).view(50, 128)
+    place, true, false = _thinned(kind == 0, kind == 1, torch.rand(50, 128))
+    assert place.shape == (50, 48) and place[:, :32].eq(torch.arange(32)).all()
+    torch.testing.assert_close([true.sum(1), false.sum(1)], [(kind == i).sum(1).float() for i in (0, 1)])
 
 
 def test_a_fusion_is_refused_where_no_validation_links_could_calibrate_it(umls):
@@ -220,7 +240,7 @@ class AnswerKey(EvidenceSource):
 def test_a_new_source_proposes_tails_is_saved_by_name_and_may_gain_features(tmp_path, monkeypatch):
     links = [(i, 0, (i + 7) % 400) for i in range(400)]
     kg = KnowledgeGraph(*(graph_of(part, 400, 1) for part in (links[80:], links[:40], links[40:80])))
-    monkeypatch.setattr("torch_kgcr.training.reranking.EPOCHS", 15)
+    monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_EPOCHS", 15)
     model = train(kg, "n3", evidence=["scores", "answer key"], **QUICK)
     assert evaluate_links(model, kg)["mrr"] > 0.9 > 0.2 > evaluate_links(model.model, kg)["mrr"]
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch_kgcr.graph import KnowledgeGraph
 
+SMALL_GRAPH_FOLDS, SMALL_GRAPH_EPOCHS = 4, 6
+
 
 class Sizes(NamedTuple):
     """How much of a graph each stage of fitting uses.
@@ -45,11 +47,11 @@ class Sizes(NamedTuple):
         return cls(
             is_large=is_large,
             holdout_share=min(0.1, 30_000 / max(1, kg.train.num_edges)),
-            folds=1 if is_large else 4,
+            folds=1 if is_large else SMALL_GRAPH_FOLDS,
             rule_length=None if is_sparse else 2,
             first_stage_rows=rows(1e8, 500, 8000),
             reranker_rows=rows(5e9, 1000, 40_000),
-            reranker_epochs=10 if is_large else 6,
+            reranker_epochs=10 if is_large else SMALL_GRAPH_EPOCHS,
             validation_links=rows(1.25e8, 500, 2500),
             blend_weights=(1.0,) if is_large else (0.3, 0.65, 1.0),
             calibration_links=rows(4e7, 500, 4000),

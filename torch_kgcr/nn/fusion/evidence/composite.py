@@ -1,35 +1,39 @@
 """The evidence of the composite weights."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_kgcr.graph.sparse import expand, expand_each
+from torch_kgcr.compiled import large_empty
+from torch_kgcr.graph.sparse import expand_each, top_columns
+from torch_kgcr.graph.syncs import totals
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, register_evidence
 from torch_kgcr.nn.predictors.composite.composite import Composite
-from torch_kgcr.nn.predictors.composite.sums import add_ranges, add_rows
+from torch_kgcr.nn.predictors.composite.sums import Terms
 
 PEERS = 96  # More would cost time at every binding, and a fusion gains nothing from them.
-_LEAST_PROPOSED = 0.01
+_PROPOSED = 64
 _ENDS = ("head", "tail")
+_OF_EACH_END = (
+    *("sum", "sum under the best", "sum for each expected link", "sum under any relation", "peers with the link"),
+    *("peers with the relation", "expected links", "weight on the other end", "residual ratio"),
+)
 
 
 @register_evidence("composite")
 class CompositeEvidence(EvidenceSource):
     """What the peers of both ends say about a link, as :class:`Composite` finds them, and what the ends share.
 
-    The *head's sum* is the weight of the head's peers that have the link, and the *tail's sum* is its counterpart.
+    The head's *sum* is the total weight of its peers that have the link, and its *expected links* are the weighted
+    number of tails that its peers have under the relation. The tail has the same features for the inverse link.
     """
 
     names = (
-        *("score", "score under the best"),
-        *(f"{end}'s sum{which}" for end in _ENDS for which in ("", " under the best", " over expected links")),
-        *(f"{end}'s {name}" for end in _ENDS for name in ("peers with the link", "peers with the relation")),
-        *(f"{end}'s {name}" for end in _ENDS for name in ("expected links", "residual ratio")),
-        *(f"{end}'s {name}" for end in _ENDS for name in ("weight on the other end", "sum under any relation")),
-        *("log common neighbours", "resource allocation"),
+        *("score", "score under the best", "log common neighbours", "resource allocation"),
+        *(f"{end}'s {name}" for end in _ENDS for name in _OF_EACH_END),
     )
 
     def __init__(self) -> None:
@@ -41,75 +45,85 @@ class CompositeEvidence(EvidenceSource):
         self.is_predictor = self.scorer is scorer.predictor
 
     def propose(self, rows: CandidateRows) -> Iterator[tuple[Tensor, Tensor]]:
-        sums = self.scorer.by_peers_of_head(rows.head, rows.rel), self.scorer.by_peers_of_tail(rows.head, rows.rel)
-        rows.shared["sums"] = sums
+        terms = self._terms(rows)
+        counts = totals(*(own.size for own in terms.values()))
+        add = {name: partial(own.add_to, total=total) for (name, own), total in zip(terms.items(), counts, strict=True)}
+        sums = [add[f"{end}'s sum"](self.scorer.zeros(len(rows.head))) for end in _ENDS]
+        rows.shared["composite"] = terms["head's sum"], add, sums
         if not self.is_predictor:
-            scores = torch.add(*sums).view(-1)
-            cells = (scores > _LEAST_PROPOSED).nonzero()[:, 0]
-            yield cells, scores[cells]
+            scores = torch.add(*sums, out=large_empty(sums[0], *sums[0].shape))
+            tail = top_columns(scores, min(_PROPOSED, scores.shape[1]))
+            first = torch.arange(0, scores.numel(), scores.shape[1], device=tail.device)
+            yield (first[:, None] + tail).flatten(), scores.gather(1, tail).clamp(min=0).flatten()
+
+    def _terms(self, rows: CandidateRows) -> dict[str, Terms]:
+        """The terms of each feature that is a sparse sum. Some have a row for each run of rows with one relation."""
+        index, head, weights = self.observed, rows.head, self.scorer.weights
+        by_column, (starts, heads) = weights.transposed, index.heads_by_relation
+        inverse = index.invert(rows.rel.new_empty(len(rows.inputs.runs)).scatter_(0, rows.inputs.run, rows.rel))
+        spans = (
+            weights.span(head),
+            index.span(head, rows.rel),
+            index.links_of(head),
+            (starts[inverse], starts.diff()[inverse]),
+        )
+        (of_peer, entry), (of_known, known), (of_neighbor, link), (run, position) = expand_each(*spans)
+        peer, weight = weights.peers[entry].long(), weights.values[entry]
+        known, neighbor, end = index.tails[known], index.tails[link], heads[position]
+
+        every = torch.arange(len(head), device=head.device)
+        tails_of_peers = Terms(of_peer, *index.span(peer, rows.rel[of_peer]), index.tails)
+        like_known = Terms.of(of_known, known, by_column)
+        two_hops = Terms(of_neighbor, *index.links_of(neighbor), index.tails)
+        return {
+            "head's sum": tails_of_peers._replace(factor=weight),
+            "tail's sum": like_known,
+            "head's peers with the link": tails_of_peers,
+            "tail's peers with the link": like_known._replace(values=None),
+            "head's sum under any relation": Terms(of_peer, *index.links_of(peer), index.tails, factor=weight),
+            "tail's sum under any relation": Terms.of(of_neighbor, neighbor, by_column),
+            "head's weight on the other end": Terms.of(every, head, weights),
+            "tail's weight on the other end": Terms.of(every, head, by_column),
+            "tail's peers with the relation": Terms.of(run, end, by_column),
+            "tail's expected links": Terms.of(run, end, by_column, index.span(end, inverse[run])[1]),
+            "common neighbours": two_hops,
+            "resource allocation": two_hops._replace(factor=1 / two_hops.size),
+        }
 
     def features(self, rows: CandidateRows, tail: Tensor) -> list[Tensor]:
-        index, head, weights = self.observed, rows.head, self.scorer.weights
-        of_head, of_tail = (sums.gather(1, tail) for sums in rows.shared["sums"])
-        scratch, is_candidate = rows.shared["sums"][0], rows.logits.gather(1, tail).isfinite()
+        of_head, add, dense = rows.shared["composite"]
+        sums, is_candidate = [own.gather(1, tail) for own in dense], rows.logits.gather(1, tail).isfinite()
 
-        def listed(add: Any, *arguments: Any) -> Tensor:
-            return add(scratch.zero_(), *arguments).gather(1, tail)
+        def listed(name: str) -> Tensor:
+            return add[name](dense[0].zero_()).gather(1, tail)
+
+        def over_peers_of_tail(name: str) -> Tensor:
+            return add[name](dense[0][: len(rows.inputs.runs)].zero_())[rows.inputs.run[:, None], tail]
+
+        def over_peers_of_head(values: Tensor) -> Tensor:
+            return sums[0].new_zeros(len(tail)).index_add_(0, of_head.row, of_head.factor * values)[:, None]
 
         def under_best(values: Tensor) -> Tensor:
             return values - values.where(is_candidate, values.amin(1, keepdim=True)).amax(1, keepdim=True)
 
-        (row, entry), (owner, link), (known_row, known) = expand_each(
-            weights.span(head), index.links_of(head), index.span(head, rows.rel)
-        )
-        peer, weight, neighbor = weights.peers[entry].long(), weights.values[entry], index.tails[link]
-        start, count = index.span(peer, rows.rel[row])
-        every, spreads = torch.arange(len(head), device=head.device), index.links_of(neighbor)
-        by_column = weights.transposed
-        has_relation, expected = zip(
-            self._of_head(row, weight, count, len(head)), self._of_tail(rows, tail), strict=True
-        )
-
-        supporters = [
-            listed(add_ranges, row, start, count, None, index.tails),
-            listed(add_ranges, known_row, *by_column.span(index.tails[known]), None, by_column.peers),
-        ]
-        on_other_end = [listed(add_rows, every, head, weights), listed(add_rows, every, head, by_column)]
-        any_relation = [
-            listed(add_ranges, row, *index.links_of(peer), weight, index.tails),
-            listed(add_rows, owner, neighbor, by_column),
-        ]
-        residual = [weights.residual_ratio[head, None], weights.residual_ratio[tail]]
-
-        columns = [score := _squashed(of_head + of_tail), under_best(score)]
-        for sums, links in zip((of_head, of_tail), expected, strict=True):
-            columns += [_squashed(sums), under_best(_squashed(sums)), _squashed(sums / (links.abs() + 0.05))]
-        for count, share in zip(supporters, has_relation, strict=True):
-            columns += [count.log1p(), _squashed(share, 10)]
-        for links, ratio in zip(expected, residual, strict=True):
-            columns += [_squashed(links, 10), ratio]
-        for alpha, sums in zip(on_other_end, any_relation, strict=True):
-            columns += [_squashed(alpha), _squashed(sums)]
-        common = listed(add_ranges, owner, *spreads, None, index.tails)
-        allocated = listed(add_ranges, owner, *spreads, 1 / spreads[1].float(), index.tails)
-        return [*columns, common.log1p(), _squashed(allocated, 300)]
-
-    @staticmethod
-    def _of_head(row: Tensor, weight: Tensor, count: Tensor, size: int) -> list[Tensor]:
-        """``[B, 1]``: the weight of each head's peers that have the relation, and their weighted number of tails."""
-        return [weight.new_zeros(size).index_add_(0, row, weight * value)[:, None] for value in (count > 0, count)]
-
-    def _of_tail(self, rows: CandidateRows, tail: Tensor) -> list[Tensor]:
-        """``[B, K]``: the same for the tails and the inverse relation. Rows of one relation share the work."""
-        index, by_column, runs = self.observed, self.scorer.weights.transposed, rows.inputs.runs
-        inverse = index.invert(rows.rel.new_empty(len(runs)).scatter_(0, rows.inputs.run, rows.rel))
-        starts, heads = index.heads_by_relation
-        run, position = expand(starts[inverse], starts.diff()[inverse])
-        end, found = heads[position], []
-        for factor in (None, index.span(end, inverse[run])[1].float()):
-            sums = add_rows(rows.logits.new_zeros(len(runs), index.num_nodes), run, end, by_column, factor)
-            found.append(sums[rows.inputs.run[:, None], tail])
-        return found
+        score = _squashed(sums[0] + sums[1])
+        columns = [score, under_best(score), listed("common neighbours").log1p()]
+        columns.append(_squashed(listed("resource allocation"), 300))
+        with_relation = over_peers_of_head(of_head.size > 0), over_peers_of_tail("tail's peers with the relation")
+        expected = over_peers_of_head(of_head.size), over_peers_of_tail("tail's expected links")
+        for i, (end, entity) in enumerate(zip(_ENDS, (rows.head[:, None], tail), strict=True)):
+            columns += [
+                _squashed(sums[i]),
+                under_best(_squashed(sums[i])),
+                _squashed(sums[i] / (expected[i].abs() + 0.05)),
+                _squashed(listed(f"{end}'s sum under any relation")),
+                listed(f"{end}'s peers with the link").log1p(),
+                _squashed(with_relation[i], 10),
+                _squashed(expected[i], 10),
+                _squashed(listed(f"{end}'s weight on the other end")),
+                self.scorer.weights.residual_ratio[entity],
+            ]
+        return columns
 
 
 def _squashed(values: Tensor, scale: float = 100) -> Tensor:

@@ -14,8 +14,8 @@ from torch_kgcr.compiled import large_empty
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import turned_forward
-from torch_kgcr.graph.sparse import expand, places
-from torch_kgcr.nn.predictors.composite.sums import add_ranges, add_rows
+from torch_kgcr.graph.sparse import expand, expand_each, places
+from torch_kgcr.nn.predictors.composite.sums import Terms
 from torch_kgcr.nn.predictors.composite.weights import Weights
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
 from torch_kgcr.nn.predictors.reasons import Reason
@@ -101,9 +101,11 @@ class BoundComposite(BoundScorer):
         return self._weights
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
-        scores = self._zeros(head_index)
-        self.by_peers_of_head(head_index, rel_type, scores)
-        return self.by_peers_of_tail(head_index, rel_type, scores)
+        weights, index = self.weights, self.observed
+        (row, entry), (own, link) = expand_each(weights.span(head_index), index.span(head_index, rel_type))
+        tails = index.span(weights.peers[entry].long(), rel_type[row])
+        scores = Terms(row, *tails, index.tails, factor=weights.values[entry]).add_to(self.zeros(len(head_index)))
+        return Terms.of(own, index.tails[link], weights.transposed).add_to(scores)
 
     def as_logits(self, scores: Tensor) -> Tensor:
         return (
@@ -116,22 +118,11 @@ class BoundComposite(BoundScorer):
 
     def peers_of(self, head: Tensor) -> Tensor:
         """``[B, N]``: the weight of every entity in the composition of each head."""
-        return add_rows(self._zeros(head), torch.arange(len(head), device=head.device), head, self.weights)
+        return Terms.of(torch.arange(len(head), device=head.device), head, self.weights).add_to(self.zeros(len(head)))
 
-    def by_peers_of_head(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
-        """``[B, N]``: the first sum of the score, added to ``out``."""
-        weights, out = self.weights, self._zeros(head) if out is None else out
-        row, entry = expand(*weights.span(head))
-        tails = self.observed.span(weights.peers[entry].long(), rel[row])
-        return add_ranges(out, row, *tails, weights.values[entry], self.observed.tails)
-
-    def by_peers_of_tail(self, head: Tensor, rel: Tensor, out: Tensor | None = None) -> Tensor:
-        """``[B, N]``: the second sum of the score, added to ``out``."""
-        out = self._zeros(head) if out is None else out
-        return add_rows(out, *self.observed.lookup(head, rel), self.weights.transposed)
-
-    def _zeros(self, head: Tensor) -> Tensor:
-        return large_empty(self.weights.values, len(head), self.num_nodes).zero_()
+    def zeros(self, rows: int) -> Tensor:
+        """``[rows, N]`` zeros to add terms to."""
+        return large_empty(self.weights.values, rows, self.num_nodes).zero_()
 
     def reasons(self, head: int, relation: int, tail: int, top: int | None = 5) -> list[Reason]:
         """The observed links that the score of a link is the sum of.

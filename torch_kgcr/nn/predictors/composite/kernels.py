@@ -76,10 +76,10 @@ def gram(out: ndarray, groups: ndarray, profiles: tuple[ndarray, ...]) -> None:
 
 
 @loop
-def add_ranges(
+def add_terms(
     out: ndarray, row: ndarray, start: ndarray, count: ndarray, factor: ndarray, columns: ndarray, values: ndarray
 ) -> None:
-    """Adds to ``out`` what :func:`sums.add_ranges` says. Empty ``values`` stand for ones."""
+    """Adds to ``out`` what :class:`sums.Terms` says. Empty ``values`` stand for ones."""
     for i in range(len(row)):
         target, own = out[row[i]], columns[start[i] : start[i] + count[i]]
         if len(values):
