@@ -1,20 +1,26 @@
-"""The default of ``kgcr train``, and what it loses without the "joined" feature or without CompilE.
+"""The default of ``kgcr train``, the recipe quick and Composite, and what they lose without "joined" or CompilE.
 
 Each run is a process of its own, so that its memory and its processor time are its own.
 """
 
 import json
-import logging
 import sys
-import time
 
-from common import OUT, graph, measured, options, power_law, remembered, show
+from common import OUT, cpu_timed, graph, measured, options, power_law, remembered, show
 
 import torch_kgcr as kgcr
-from torch_kgcr import workflows
 from torch_kgcr.evaluation.links import links_to_rank
+from torch_kgcr.nn import Composite, Fusion
+from torch_kgcr.training import Pipeline
 
-VARIANTS = {"default": {}, "no-joined": {"joined": False}, "no-compile": {"compile": 0}}
+VARIANTS = {
+    "default": {},
+    "quick": {"recipe": "quick"},
+    "composite": {"architecture": "composite"},
+    "no-joined": {"joined": False},
+    "quick-no-joined": {"recipe": "quick", "joined": False},
+    "no-compile": {"compile": 0},
+}
 GRAPHS = ["umls", "kinships", "umls-rnnlogic", "kinship-rnnlogic", "codex-s", "wn18rr", "fb15k-237"]
 
 args = options(
@@ -37,16 +43,18 @@ def run(name, variant, seed):
 if args.worker:
     (name,), (variant,), (seed,) = args.graphs, args.variants, args.seeds
     kg = kgcr.read_graph(OUT / f"power-law-{name}.csv").to(args.device) if name.isdigit() else graph(args, name)
-    saved, log = {}, logging.getLogger("torch_kgcr")
-    log.setLevel(logging.INFO)
-    log.addFilter(lambda note: note.msg.startswith("Saved") and saved.update(until_saved=time.process_time() / 60))
-    result = workflows.train(kg, OUT / f"fusion-{name}-{variant}-{seed}.safetensors", seed=seed, **VARIANTS[variant])
-    alone = kgcr.evaluate_links(result.model.model, kg, max_links=links_to_rank(kg.num_nodes, 2e9))
-    found = {split: result.summary[split]["mrr"] for split in ("val", "test")} | {"embedding alone": alone["mrr"]}
-    print(
-        *(f"{stage['name']}: {stage['seconds']:.1f} s" for stage in result.summary["stages"]), sep="\n", file=sys.stderr
-    )
-    print(json.dumps(found | saved | {"blend": float(result.model.trust), "minutes": result.summary["seconds"] / 60}))
+    kgcr.train(kgcr.read_graph("umls"), "quick", max_length=1)  # It loads the compiled loops.
+    pipeline = Pipeline(kg, seed=seed, **VARIANTS[variant])
+    model, seconds = cpu_timed(pipeline.run)
+    if isinstance(model, Composite):  # It solves for its weights at their first use.
+        seconds += cpu_timed(lambda: model.bind(kg.train).weights.transposed)[1]
+    print(pipeline, file=sys.stderr)
+    kgcr.save_model(model, OUT / f"fusion-{name}-{variant}-{seed}.safetensors")
+    most = links_to_rank(kg.num_nodes, 2e9)
+    found = {split: kgcr.evaluate_links(model, kg, split, max_links=most)["mrr"] for split in ("val", "test")}
+    if isinstance(model, Fusion):
+        found |= {"alone": kgcr.evaluate_links(model.model, kg, max_links=most)["mrr"], "blend": float(model.trust)}
+    print(json.dumps(found | {"seconds": seconds}))
     raise SystemExit
 
 runs = [(name, variant, seed) for name in args.graphs for variant in args.variants for seed in args.seeds]

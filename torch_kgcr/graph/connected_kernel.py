@@ -1,4 +1,4 @@
-"""The compiled loop of :func:`connected.connected`. A set of entities is a list of 64-bit words, each with its place."""
+"""The compiled loop of :func:`connected.connected`. A set of entities is a list of 64-bit words and their places."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros

@@ -98,10 +98,11 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
             raise InputError(f"the recipe {recipe} needs a factorisation model; use default or plain")
         chosen = chosen.changed(hidden_channels=min(chosen.hidden_channels, 256), **_FOR_FACTORS)
     if recipe == "default" and "architecture" not in settings and settings.get("fusion", True):
-        # On a large graph the vectors are the slowest evidence, and add nothing to the composite weights.
-        chosen = chosen.changed(fusion=True, evidence=_WITHOUT_VECTORS if Sizes.of(kg).is_large else None)
+        chosen = chosen.changed(fusion=True)
+        if Sizes.of(kg).is_large:  # Neither an ensemble nor, unless the graph is sparse, the vectors gain anything.
+            chosen = chosen.changed(rerankers=1, evidence=None if _is_sparse(kg) else _WITHOUT_VECTORS)
         if chosen.batches.negatives and chosen.model.hidden_channels == 200 and not (_is_small(kg) or _is_sparse(kg)):
-            chosen = chosen.changed(hidden_channels=500, epochs=max(12, chosen.schedule.epochs))
+            chosen = chosen.changed(hidden_channels=500, epochs=max(16, chosen.schedule.epochs))
         elif _is_small(kg) and kg.num_nodes >= 1000:  # Each step reads and updates the whole table.
             chosen = chosen.changed(batch_size=400, tails_per_row=4, lr=0.2)
     return chosen.changed(**settings)

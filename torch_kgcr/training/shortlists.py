@@ -66,7 +66,8 @@ def _shortlists(
     width = min(scorer.num_nodes, SHORTLIST) if draws is None else _THINNED
     features = new(size, width, len(scorer.model.reranker.mean), dtype=torch.half)
     is_further = torch.zeros_like(rows.rel, dtype=torch.bool)
-    lists = Shortlists(rows.rel, rows.weight, features, *(new(size, width) for _ in range(3)), new(size), is_further)
+    logit, true, false = (new(size, width) for _ in range(3))
+    lists = Shortlists(rows.rel, rows.weight, features, logit, true, false, new(size), is_further)
     for part in track(chunks(size, scorer.rows_at_once), "Gathering features", progress):
         head, rel = rows.head[part], rows.rel[part]
         listed, logits = scorer.shortlisted(head, rel)

@@ -55,11 +55,10 @@ class SharedNeighbors(Module):
             from torch_kgcr.nn.regularizers import kernels  # numba takes a second to load.
 
             keys, known, own, *random = (tensor.numpy() for tensor in (self.keys, self.facts, facts, draws, turns))
-            parts, mask = kernels.shared_neighbors(
-                keys, known, own, self._key(own), *random, self.skip_from or len(keys)
-            )
-            parts = [torch.from_numpy(part[:, :1] if i in self.shared else part) for i, part in enumerate(parts)]
-            return Neighborhood(parts, torch.from_numpy(mask))
+            most = self.skip_from or len(keys)
+            found, exists = kernels.shared_neighbors(keys, known, own, self._key(own), *random, most)
+            parts = [torch.from_numpy(part[:, :1] if i in self.shared else part) for i, part in enumerate(found)]
+            return Neighborhood(parts, torch.from_numpy(exists))
         start, count = span_of(self.keys, key := self._key(facts)[:, None])
 
         # One from each of size + 1 equal stretches of the group, from a random point on: a draw without repeats
