@@ -117,25 +117,12 @@ def _fusion_from_2(tensors: dict[str, Tensor], about: dict[str, Any]) -> Content
         if module["class"] == "fusion":
             module["settings"].setdefault("evidence", _FORMAT_2_EVIDENCE)
             tensors |= {prefix + name: value for name, value in calibrator.items()}
-            tensors = _reranker_from_2(tensors, prefix + "reranker.")
+            if prefix + "reranker.mean" in tensors:  # It took the maximum over its whole shortlist.
+                tensors[prefix + "reranker.leaders"] = torch.arange(128, device="cpu")
             fused = fused or bool(module["settings"]["evidence"])
         module, prefix = module.get("model"), prefix + "model."
     state = bare if fused else bare | calibrator
     return tensors | {f"fusion_state.{name}": value for name, value in state.items()}, outer
-
-
-def _reranker_from_2(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Format 2 had one network of ``Linear`` layers, which took the maximum over its whole shortlist of 128."""
-    if prefix + "mean" not in tensors:
-        return tensors
-    tensors = tensors | {prefix + "leaders": torch.arange(128, device="cpu")}
-    for name in ("first", "second", "context", "last"):
-        tensors[prefix + name] = tensors.pop(f"{prefix}{name}.weight").T[None].contiguous()
-        if name != "context":
-            tensors[f"{prefix}{name}_bias"] = tensors.pop(f"{prefix}{name}.bias")[None, None]
-    for name in ("shift", "slope"):
-        tensors[prefix + name] = tensors.pop(f"{prefix}{name}.weight")[:, None]
-    return tensors
 
 
 def _calibrator_from_2(about: dict[str, Any]) -> dict[str, Tensor]:

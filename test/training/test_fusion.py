@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from conftest import family_links
 from oracles import TableModel, graph_of, links_of, random_links
 from torch_geometric.nn import kge
 
@@ -188,15 +189,16 @@ def test_a_checkpoint_of_all_training_links_is_finished_and_gets_a_holdout_model
     assert fusion.fitted_on.numel() == 0 < fusion.trust
 
 
-def test_a_further_fold_is_hidden_from_the_graph_and_from_the_rules_with_constants(umls, monkeypatch):
+def test_a_further_fold_is_hidden_from_the_graph_and_from_the_rules_with_constants(monkeypatch):
     monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_FOLDS", 3)
+    kg = read_graph(family_links(size=150))
     with patch("torch_kgcr.training.folds.shortlists_to_fit", side_effect=shortlists_to_fit) as gathering:
-        assert train(umls, "n3", **QUICK).trust > 0
+        assert train(kg, "n3", **QUICK | {"max_length": 2}).trust > 0
     hidden = [set(links_of(call.args[1].data())) for call in gathering.call_args_list]
     assert len(hidden) == 2 and not hidden[0] & hidden[1]
     for call, fold in zip(gathering.call_args_list, hidden, strict=True):
         scorer = call.args[0]
-        assert set(links_of(scorer.observed.data())) == set(links_of(umls.train)) - fold
+        assert set(links_of(scorer.observed.data())) == set(links_of(kg.train)) - fold
         assert torch.equal(scorer.model.rules.constant_confidence, constant_rules(scorer.observed)[1])
 
 

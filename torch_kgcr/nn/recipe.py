@@ -167,17 +167,11 @@ class FusionSettings(_Settings):
         fusion: Whether it does.
         joined: Whether the fusion may ask if another link joins head and tail.
         evidence: The names of its sources of evidence. With ``None``, the default ones.
-        rerankers: The networks in the ensemble of its reranker.
     """
 
     fusion: bool = False
     joined: bool = True
     evidence: tuple[str, ...] | None = None
-    rerankers: int = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(rerankers=self.rerankers)
 
 
 @dataclass(frozen=True)

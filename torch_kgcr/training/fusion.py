@@ -21,7 +21,6 @@ from torch_kgcr.nn.fusion.calibrator_fit import fit_calibrator
 from torch_kgcr.nn.fusion.first_stage_fit import fit_first_stage
 from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.recipe import FusionSettings
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.storage import about, digest, group, holds, prefixed, read_tensors, write_tensors
 from torch_kgcr.training.folds import with_further_folds
@@ -83,7 +82,7 @@ def fit_fusion(
         if hasattr(fitted, "record"):
             fusion.record = fitted.record
 
-    fitting = FusionFitting(kg, retrain, lambda: fusion.model, settings, FusionSettings(True, joined), seed)
+    fitting = FusionFitting(kg, retrain, lambda: fusion.model, settings, joined, seed)
     for stage in fitting.stages(progress, take_over):
         stage.run(progress)
     return fusion.eval()
@@ -98,7 +97,7 @@ class FusionFitting:
             serves, and validation links are the holdout links.
         final_model: Gives the predictor of all training links.
         settings: Arguments of :class:`~torch_kgcr.nn.Fusion`.
-        fusing: The settings of its fit.
+        joined: Whether the fusion may ask if another link joins head and tail.
         seed: The random seed.
         checkpoint: A file that is written after each stage. The same run skips the stages that it has.
     """
@@ -113,12 +112,12 @@ class FusionFitting:
         holdout_model: Callable[[KnowledgeGraph], Predictor] | None,
         final_model: Callable[[], Predictor],
         settings: dict[str, Any],
-        fusing: FusionSettings,
+        joined: bool,
         seed: int,
         checkpoint: Path | None = None,
     ) -> None:
         self.kg, self.holdout_model, self.final_model, self.settings = kg, holdout_model, final_model, settings
-        self.fusing, self.seed, self.checkpoint = fusing, seed, checkpoint
+        self.joined, self.seed, self.checkpoint = joined, seed, checkpoint
         self.sizes = Sizes.of(kg)
         self.kept: dict[str, Tensor] = {}  # What a later stage needs, beyond the fusion.
         self.done: list[str] = []
@@ -174,7 +173,7 @@ class FusionFitting:
         with evaluating(self.fusion):
             scorer, answers = self.fusion.bound(), self._indexed(self.holdout.fitting)
             self.kept["order_keeping"], weight = fit_first_stage(
-                scorer.predictor, scorer.observed, answers, self.sizes.first_stage_rows, self.seed, self.fusing.joined
+                scorer.predictor, scorer.observed, answers, self.sizes.first_stage_rows, self.seed, self.joined
             )
             self.fusion.first_stage.weight.copy_(weight)
 
@@ -185,7 +184,7 @@ class FusionFitting:
         with evaluating(self.fusion):
             scorer = self.fusion.bound()
             lists = shortlists_to_fit(scorer, answers, self.sizes, self.seed, self.progress)
-            arguments = self.kg, self.holdout.further_folds, self.fusing.joined, self.seed, self.progress
+            arguments = self.kg, self.holdout.further_folds, self.joined, self.seed, self.progress
             self.kept |= prefixed("fitting", with_further_folds(lists, self.fusion, *arguments)._asdict())
             lists = shortlists_to_rank(scorer, choosing, self._rank_filter(), self.progress)
             self.kept |= prefixed("choosing", lists._asdict())
@@ -198,7 +197,7 @@ class FusionFitting:
         lists = [Shortlists(**group(self.kept, name)) for name in ("fitting", "choosing")]
         hidden = unlabelled / (MISSING_PER_OBSERVED * observed)
         fit_reranker(
-            self.fusion, lists[0], lists[1], hidden, self.fusing, self.sizes.reranker_epochs, self.seed, self.progress
+            self.fusion, lists[0], lists[1], hidden, self.joined, self.sizes.reranker_epochs, self.seed, self.progress
         )
         order_keeping, known = self.kept["order_keeping"], self._rank_filter()
         choose_blend_weight(self.fusion, self.sizes.blend_weights, order_keeping, known, self.holdout.choosing)
@@ -250,7 +249,7 @@ class FusionFitting:
     def _resume(self) -> None:
         if self.checkpoint is None:
             return
-        description = [self.fusion.evidence, self.fusion.max_length, self.fusing, self.seed, self.sizes]
+        description = [self.fusion.evidence, self.fusion.max_length, self.joined, self.seed, self.sizes]
         links = [self.holdout.fitting, self.holdout.choosing, triples_of(self.kg.full)]
         self._identity = digest(description, [*self.fusion.model.state_dict().values(), *links])
         path = self.checkpoint

@@ -25,8 +25,8 @@ from torch_kgcr.training.rules.mining import count_constants
 _OF_ENTITIES = ("node_emb.weight", "tail_emb.weight")
 _OF_RELATIONS = {
     "first_stage.weight": 0.0,
-    "reranker.shift": 0.0,
-    "reranker.slope": 0.0,
+    "reranker.shift.weight": 0.0,
+    "reranker.slope.weight": 0.0,
     "calibrator.room": UNLIMITED,
 }
 _PEERS, PASSES, RATE = 16, 20, 0.03
@@ -110,7 +110,7 @@ def grown_state(state: dict[str, Tensor], num_relations: int) -> dict[str, Tenso
     for name in state.keys() & _OF_RELATIONS:
         old = state[name]
         usual = old.mean(0) if name == "first_stage.weight" else torch.full_like(old[0], _OF_RELATIONS[name])
-        state[name] = _copy_into(usual.expand(2 * num_relations, *usual.shape).clone(), old)
+        state[name] = _copy_into(usual.repeat(2 * num_relations, 1), old)
     return state
 
 

@@ -200,7 +200,7 @@ class Pipeline:
     ) -> list[Stage]:
         settings = {"max_length": max_length, "evidence": feature_names(fusing.evidence)}
         self._fitting = FusionFitting(
-            self.kg, holdout_model, final_model, settings, fusing, self.seed, self._checkpoint("fusion")
+            self.kg, holdout_model, final_model, settings, fusing.joined, self.seed, self._checkpoint("fusion")
         )
         return self._fitting.stages(self.progress, self._reached_fusion)
 
@@ -212,7 +212,7 @@ class Pipeline:
         fusion, old = fusion_in(start), record_of(start)
         usual = old.recipe if old is not None and recipe == "default" else recipe
         usual = usual if isinstance(usual, Recipe) else Recipe()
-        changes = {name: settings.pop(name) for name in settings.keys() & {"fusion", "joined", "evidence", "rerankers"}}
+        changes = {name: settings.pop(name) for name in settings.keys() & {"fusion", "joined", "evidence"}}
         fuses = fusion is not None if changes.get("fusion") is None else changes["fusion"]
         fusing = usual.changed(**({} if fusion else changes) | {"fusion": fuses}).fusing  # A fusion stays as it is.
 

@@ -6,7 +6,6 @@ from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
 from torch_kgcr.nn.fusion.evidence.composite import PEERS
-from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.network_presets import network_recipe
@@ -99,10 +98,13 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
         chosen = chosen.changed(hidden_channels=min(chosen.hidden_channels, 256), **_FOR_FACTORS)
     if recipe == "default" and "architecture" not in settings and settings.get("fusion", True):
         chosen = chosen.changed(fusion=True)
-        if Sizes.of(kg).is_large:  # Neither an ensemble nor, unless the graph is sparse, the vectors gain anything.
-            chosen = chosen.changed(rerankers=1, evidence=None if _is_sparse(kg) else _WITHOUT_VECTORS)
-        if chosen.batches.negatives and chosen.model.hidden_channels == 200 and not (_is_small(kg) or _is_sparse(kg)):
-            chosen = chosen.changed(hidden_channels=500, epochs=max(16, chosen.schedule.epochs))
+        if not (_is_small(kg) or _is_sparse(kg)):
+            # The vectors are the slowest evidence, and here they add nothing to the composite weights.
+            chosen = chosen.changed(evidence=_WITHOUT_VECTORS)
+            if not chosen.batches.negatives:
+                chosen = chosen.changed(epochs=min(30, chosen.schedule.epochs))
+            elif chosen.model.hidden_channels == 200:
+                chosen = chosen.changed(hidden_channels=500, epochs=max(16, chosen.schedule.epochs))
         elif _is_small(kg) and kg.num_nodes >= 1000:  # Each step reads and updates the whole table.
             chosen = chosen.changed(batch_size=400, tails_per_row=4, lr=0.2)
     return chosen.changed(**settings)
@@ -111,9 +113,7 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
 def _quick(settings: dict[str, Any]) -> Recipe:
     if settings.get("architecture", "composite") != "composite":
         raise InputError(f"the recipe quick trains no {settings['architecture']}; leave out the recipe or the model")
-    return Recipe("composite", epochs=1, peers=PEERS, fusion=True, rerankers=1, evidence=_WITHOUT_VECTORS).changed(
-        **settings
-    )
+    return Recipe("composite", epochs=1, peers=PEERS, fusion=True, evidence=_WITHOUT_VECTORS).changed(**settings)
 
 
 def _is_small(kg: KnowledgeGraph) -> bool:

@@ -19,13 +19,13 @@ from torch_kgcr.nn import Fusion
 from torch_kgcr.nn.fusion.evidence.counts import JOINED
 from torch_kgcr.nn.fusion.reranker import Reranker
 from torch_kgcr.nn.modes import evaluating
-from torch_kgcr.nn.recipe import FusionSettings, Schedule
+from torch_kgcr.nn.recipe import Schedule
 from torch_kgcr.training.links import has_fast_bfloat16
 from torch_kgcr.training.loop import Task, Trainer, seeded
 from torch_kgcr.training.optimizer import replayable_options
 from torch_kgcr.training.shortlists import Shortlists
 
-_ROW_BYTES = 2**19  # The networks' layers for one shortlist.
+_ROW_BYTES = 2**18  # The network's layers for one shortlist.
 _HEAVIEST = 100  # An unlikely row stands for thousands, and at that weight its noise would drown the ranks.
 
 
@@ -36,7 +36,7 @@ class RerankingTask(Task):
     by chance, and where the network gives the odds ``o``, those of an answer are ``o / (1 + hidden * o)``.
 
     Args:
-        reranker: The networks. Each has its own loss.
+        reranker: The network.
         train: The shortlists to learn from.
         val: Those that choose the epoch.
         hidden: The number of those links, over the number that would be missing if one link in ten were.
@@ -44,7 +44,7 @@ class RerankingTask(Task):
 
     def __init__(self, reranker: Reranker, train: Shortlists, val: Shortlists, hidden: float) -> None:
         # The first layer learns an offset for the rows of further folds, which no other row ever gets.
-        offset = ParameterDict({"further": torch.zeros_like(reranker.first_bias)})
+        offset = ParameterDict({"further": torch.zeros_like(reranker.first.bias)})
         self.module = ModuleDict({"reranker": reranker, "offset": offset})
         self.train, self.val, self.log_hidden = train, val, math.log(max(hidden, 1e-9))
         self.per_row = train.true.sum().clamp(min=1) / len(train.rel)
@@ -60,23 +60,23 @@ class RerankingTask(Task):
     def losses(self, batch: Tensor) -> Iterator[Tensor]:
         rel, weight, features, logit, true, false, rest, is_further = (c.index_select(0, batch) for c in self.train)
         offset = self.module.get_parameter("offset.further") * is_further[:, None]
-        logit = logit + self._corrections(self.module, features, rel, offset)  # [M, B, K]
+        logit = logit + self._corrections(self.module, features, rel, offset)
         logit = logit - F.softplus(logit + self.log_hidden)
-        negatives = (logit + false.log().clamp(min=-1e4)).logsumexp(2, keepdim=True).logaddexp(rest[:, None])
+        negatives = (logit + false.log().clamp(min=-1e4)).logsumexp(1, keepdim=True).logaddexp(rest[:, None])
         against = F.softplus(logit.clamp(min=-30)) * false * weight[:, None].clamp(max=_HEAVIEST)
         loss = (F.softplus(negatives - logit) + F.softplus(-logit)) * true + against
         yield loss.sum() / (len(batch) * self.per_row)
 
     def _corrections(self, module: Any, features: Tensor, rel: Tensor, offset: Tensor | float = 0.0) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=self.use_bfloat16):
-            return module.reranker.of_members(features.float(), rel, offset).float()
+            return module.reranker(features.float(), rel, offset).float()
 
     @torch.no_grad()
     def validate(self, module: Module) -> float:
         total = self.val.rest.new_zeros(())
-        for part in chunks(len(self.val.rel), fitting(_ROW_BYTES, total.device, on_cpu=32)):
+        for part in chunks(len(self.val.rel), fitting(_ROW_BYTES, total.device, on_cpu=64)):
             rel, _, features, logit, true, false, *_ = (column[part] for column in self.val)
-            logit = logit + self._corrections(module, features, rel).mean(0)
+            logit = logit + self._corrections(module, features, rel)
             row, place = true.nonzero().T
             total += (1 / (1 + ((logit[row] > logit[row, place, None]) * false[row]).sum(1))).sum()
         return float(total) / max(1, int(self.val.true.sum()))
@@ -87,16 +87,16 @@ def fit_reranker(
     train: Shortlists,
     val: Shortlists,
     hidden: float,
-    settings: FusionSettings,
+    joined: bool,
     epochs: int,
     seed: int,
     progress: bool,
 ) -> None:
-    """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`."""
+    """Gives a fusion a new reranker, with the arguments of :class:`RerankingTask`. ``joined`` may drop two features."""
     device = train.rel.device
-    is_used = [settings.joined or name not in JOINED for names in fusion.evidence.values() for name in names]
+    is_used = [joined or name not in JOINED for names in fusion.evidence.values() for name in names]
     with seeded(seed, device), torch.device("cpu"):
-        network = Reranker(fusion.num_relations, len(is_used), settings.rerankers).to(device)
+        network = Reranker(fusion.num_relations, len(is_used)).to(device)
     step = -(-len(train.rel) // 2000)
     features = train.features[::step][(train.true + train.false)[::step] > 0].float()
     network.mean.copy_(features.mean(0).nan_to_num())

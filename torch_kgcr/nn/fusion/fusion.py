@@ -35,8 +35,8 @@ class Fusion(Module, Scorer):
     r"""A link predictor, rules and other evidence in one calibrated probability. It holds all that was fitted for that.
 
     The first stage, a logistic regression, gives every tail a logit from the predictor's score and from counts. The
-    reranker, an ensemble of small networks, then corrects the 96 best tails and the 32 best that the sources of
-    evidence propose. The :class:`Calibrator` turns the result into a probability.
+    reranker, a small network, then corrects the 96 best tails and the 32 best that the sources of evidence propose.
+    The :class:`Calibrator` turns the result into a probability.
 
     A score is the log-odds that a link is missing from the graph, if one link in ten is. An observed link scores just
     above the best other tail of its row. A new fusion ranks as its predictor does, until

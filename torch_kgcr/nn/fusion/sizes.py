@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from torch_kgcr.graph import KnowledgeGraph
 
-SMALL_GRAPH_FOLDS, SMALL_GRAPH_EPOCHS = 4, 6
+SMALL_GRAPH_FOLDS, SMALL_GRAPH_EPOCHS = 4, 8
 
 
 class Sizes(NamedTuple):
     """How much of a graph each stage of fitting uses.
 
     Attributes:
-        is_large: Whether the graph has 50,000 training links or more.
         holdout_share: The share of the training links that is held out from the predictors.
         folds: How many such shares the reranker learns from. Only the first is held out from a trained predictor.
         rule_length: The most atoms in a rule, or ``None`` for the default of ``mine_rules``.
@@ -23,7 +22,6 @@ class Sizes(NamedTuple):
         calibration_links: The links that the calibrator is fitted on.
     """
 
-    is_large: bool
     holdout_share: float
     folds: int
     rule_length: int | None
@@ -43,11 +41,11 @@ class Sizes(NamedTuple):
             return max(least, min(most, int(scores / kg.num_nodes)))
 
         is_sparse = kg.train.num_edges < 5 * kg.num_nodes  # Elsewhere, the composite weights do the work of long rules.
+        is_dense = 20 * kg.train.num_edges > kg.num_nodes**2  # An embedding then says most, and further folds lack it.
         is_large = kg.train.num_edges >= 50_000
         return cls(
-            is_large=is_large,
             holdout_share=min(0.1, 30_000 / max(1, kg.train.num_edges)),
-            folds=1 if is_large else SMALL_GRAPH_FOLDS,
+            folds=1 if is_large or is_dense else SMALL_GRAPH_FOLDS,
             rule_length=None if is_sparse else 2,
             first_stage_rows=rows(3.5e8, 500, 8000),
             reranker_rows=rows(5e9, 1000, 40_000),
