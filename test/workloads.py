@@ -59,7 +59,7 @@ def shortlist(kg):
     fusion.rules = mine_rules(kg.to("cpu").train, max_length=2).to(kg.device)
     with evaluating(fusion):
         scorer = fusion.bound()
-        assert scorer.sources  # They are prepared once for a graph.
+        assert scorer.sources and scorer.composite.weights.transposed  # They are prepared once for a graph.
     head, rel, _ = triples_of(kg.test)[:, :126]
     return torch.no_grad()(partial(scorer.shortlisted, head, rel))
 

@@ -80,7 +80,16 @@ def test_a_saved_solver_keeps_its_settings_and_scores(name, kg, queries, tmp_pat
             assert_scores(solver.bind(kg.train)(queries), EXPECTED["solvers"][name])
 
 
-def test_a_checkpoint_with_compile_resumes_to_what_it_would_have(kg, tmp_path, interrupt_epoch):
+def test_a_checkpoint_with_compile_resumes_to_the_losses_that_it_would_have_had(kg, tmp_path):
+    checkpoint = shutil.copy(FOLDER / "default.checkpoint", tmp_path)
+    model = train(kg, checkpoint=checkpoint, hidden_channels=4, epochs=5, alternatives=(), fusion=False, batch_size=50)
+    losses = [row["loss"] for row in EXPECTED["resumed"]["history"]]
+    assert [row["loss"] for row in model.record.history] == pytest.approx(losses, rel=1e-4)
+
+
+def test_a_checkpoint_with_compile_resumes_to_what_it_would_have(kg, tmp_path, interrupt_epoch, monkeypatch):
+    """Ten neighbours span all 8 dimensions, so rounding steers the gradient. The tensor version rounds as 0.2.0 did."""
+    monkeypatch.setattr("torch_kgcr.nn.regularizers.compile.sizes_are_free", lambda facts: False)
     checkpoint = shutil.copy(FOLDER / "default.checkpoint", tmp_path)
     begun = interrupt_epoch(None)
     model = train(kg, checkpoint=checkpoint, hidden_channels=4, epochs=5, alternatives=(), fusion=False, batch_size=50)

@@ -193,7 +193,8 @@ def test_auc_and_thresholds_by_hand():
     assert (cross_validated(*noise) == noise[2]).mean() < 0.56
 
 
-def test_the_reverse_of_a_lone_link_is_predicted_though_our_split_never_holds_one_out():
+def test_the_reverse_of_a_lone_link_is_predicted_though_our_split_never_holds_one_out(monkeypatch):
+    monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_FOLDS", 4)  # The real default: it has few links.
     rng = random.Random(0)
     pairs = sorted({tuple(sorted(rng.sample(range(150), 2))) for _ in range(500)})
     links = [(f"a{i}", "meets", f"a{j}") for pair in pairs for i, j in (pair, pair[::-1])]

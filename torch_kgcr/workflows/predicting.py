@@ -84,7 +84,9 @@ def described_links(
     rows = [[reason.by_name(kg) | {"note": note.format(reason.weight)} for reason in reasons] for reasons in found]
     if scorer.composite is not None:
         for i, (reasons, count) in enumerate(zip(*scorer.composite.reasons_of(links, REASONS), strict=True)):
-            peers = [described_peer(kg, triples[i], reason) for reason in reasons if reason.weight >= _LEAST_WEIGHT]
+            cited = [reason.links for reason in found[i]]
+            reasons = [reason for reason in reasons if reason.weight >= _LEAST_WEIGHT and reason.links not in cited]
+            peers = [described_peer(kg, triples[i], reason) for reason in reasons]
             peers = peers[: max(1, REASONS - len(rows[i]))]
             rows[i] = rows[i][: REASONS - len(peers)] + peers
             counts[i] += count if rules is None else len(peers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -30,6 +29,7 @@ class LinkFeatures(NamedTuple):
         row: ``[B, F]`` features of each row.
         tail: ``[F, G, N]`` features of each tail, for each run of rows with one relation.
         runs: The length of each run.
+        relations: The relation of each run.
         run: The run of each row.
         joined: ``row * N + tail`` for the pairs that some observed link joins.
         joins: How many links join each of those. A pair may stand again, with 0.
@@ -39,6 +39,7 @@ class LinkFeatures(NamedTuple):
     row: Tensor
     tail: Tensor
     runs: list[int]
+    relations: list[int]
     run: Tensor
     joined: Tensor
     joins: Tensor
@@ -71,8 +72,8 @@ class GraphStatistics(RelationIndex):
     def features(self, index: TripleIndex, scores: Tensor, head_index: Tensor, rel_type: Tensor) -> LinkFeatures:
         """The features of these rows, whose raw ``scores`` it takes over. Rows are best sorted by relation."""
         size, scores = len(head_index), scores.contiguous()
-        runs = rel_type.cpu().unique_consecutive(return_counts=True)[1].tolist()
-        relations = rel_type[upload([0, *accumulate(runs)][:-1], index.device).long()]
+        of_runs, runs = (values.tolist() for values in rel_type.cpu().unique_consecutive(return_counts=True))
+        relations = upload(of_runs, index.device).long()
         start, count = index.span(head_index, rel_type)
         of_rows, of_relations, of_heads = expand_each((start, count), self.span(relations), index.links_of(head_index))
 
@@ -93,7 +94,7 @@ class GraphStatistics(RelationIndex):
         position, link = of_heads
         joined, _, joins = distinct(position * index.num_nodes + index.tails[link])
         return LinkFeatures(
-            scores, torch.stack(row, dim=1), tail, runs, run_starts(rel_type).cumsum(0) - 1, joined, joins
+            scores, torch.stack(row, dim=1), tail, runs, of_runs, run_starts(rel_type).cumsum(0) - 1, joined, joins
         )
 
 

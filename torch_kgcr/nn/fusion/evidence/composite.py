@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_kgcr.compiled import large_empty
 from torch_kgcr.graph.sparse import expand_each, top_columns
-from torch_kgcr.graph.syncs import totals
+from torch_kgcr.graph.syncs import totals, upload
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, register_evidence
 from torch_kgcr.nn.predictors.composite.composite import Composite
 from torch_kgcr.nn.predictors.composite.sums import Terms
@@ -60,7 +60,7 @@ class CompositeEvidence(EvidenceSource):
         """The terms of each feature that is a sparse sum. Some have a row for each run of rows with one relation."""
         index, head, weights = self.observed, rows.head, self.scorer.weights
         by_column, (starts, heads) = weights.transposed, index.heads_by_relation
-        inverse = index.invert(rows.rel.new_empty(len(rows.inputs.runs)).scatter_(0, rows.inputs.run, rows.rel))
+        inverse = index.invert(upload(rows.inputs.relations, index.device).long())
         spans = (
             weights.span(head),
             index.span(head, rows.rel),

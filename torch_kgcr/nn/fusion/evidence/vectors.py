@@ -1,5 +1,6 @@
 """The evidence of a factorisation's vectors, beyond its score."""
 
+from collections import Counter
 from typing import Any
 
 import torch
@@ -68,7 +69,7 @@ class VectorEvidence(EvidenceSource):
         products = torch.cat([F.embedding(tail[part], table) @ probes[part].transpose(1, 2) for part in parts])
         inverse, cosines = products[..., 0], products[..., 1:] / self.length[tail, None]
 
-        total = self._inverse_totals(rel, tail)
+        total = self._inverse_totals(rows, tail)
         alike = (table[head] / self.length[head, None]) @ table.T / self.length
         spot, link, _ = branches(back, heads, torch.full_like(heads, 2 * _NEIGHBORS), tail.flatten(), num_heads)
         nearest = alike[spot // tail.shape[1], index.tails[link]]
@@ -84,12 +85,14 @@ class VectorEvidence(EvidenceSource):
             nearest,
         ]
 
-    def _inverse_totals(self, rel: Tensor, tail: Tensor) -> Tensor:
+    def _inverse_totals(self, batch: CandidateRows, tail: Tensor) -> Tensor:
         """``[B, K]``: the logsumexp of each tail's scores for the main heads of its relation, or 0 if that has none."""
         assert self.table is not None
-        total, (rel, order) = self.table.new_zeros(tail.shape), rel.sort(stable=True)
-        relations, sizes = rel.cpu().unique_consecutive(return_counts=True)
-        for relation, rows in zip(relations.tolist(), order.split(sizes.tolist()), strict=True):
+        total, sizes = self.table.new_zeros(tail.shape), Counter[int]()
+        for relation, length in zip(batch.inputs.relations, batch.inputs.runs, strict=True):
+            sizes[relation] += length
+        relations, order = sorted(sizes), batch.rel.argsort(stable=True)
+        for relation, rows in zip(relations, order.split([sizes[own] for own in relations]), strict=True):
             if len(heads := self.main_heads[relation]):
                 tails, slot, _ = merge_repeats(tail[rows].flatten())
                 scores = self.table.index_select(0, tails) @ self._backwards(heads, torch.full_like(heads, relation)).T
