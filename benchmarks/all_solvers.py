@@ -70,7 +70,7 @@ def codex():
         models[name] = make_solver(
             solver, fusion if label == "fusion" else fusion.model, kg.observed("test"), **settings
         )
-    models |= {name: OUT / f"codex-s-{name}.safetensors" for name in LEARNED}
+    models |= {name: path for name in LEARNED if (path := OUT / f"codex-s-{name}.safetensors").exists()}
     ours = "fusion/calibrated"
     for sampling, metrics in (("classic", ["mrr"]), ("plus-h", ["mrr", "matched_mrr"])):
         with fusion.caching():
@@ -123,6 +123,7 @@ def freebase():
         weight, observed = max(zip(map(sum, found), WEIGHTS, strict=True))[1], kg.observed("test")
         solvers = {f"ours, {w}": CalibratedCQD(fusion, observed, 16, observed_weight=w) for w in {weight, 1.0}}
         solvers |= {"fusion/qto": QTO(fusion, observed, beam=16), "complex/qto": QTO(fusion.model, observed, beam=16)}
+        solvers["fusion/cqd-hybrid"] = make_solver("cqd-hybrid", fusion, observed, beam=16, max_known=16)
         solvers["complex/distrust"] = make_solver("distrust", fusion.model, observed, beam=16, normalization="softmax")
         best = 100 * published_mrr("FB15k-237").max(axis=1).to_frame("the paper's best on +H").T
         for sampling, count in (("plus-h", 500), ("classic", 150)):

@@ -15,18 +15,20 @@ MODELS = {  # The recipe, its changes, and the paper's rationality.
     "RotatE": ("plain", {"architecture": "rotate"}, 0.207),
     "CIBLE": ("plain", {"architecture": "cible"}, 0.211),
     "DURA": ("dura", {}, 0.191),
+    "Composite": ("plain", {"architecture": "composite"}, None),
     "N3": ("n3", {}, None),
     "N3 + CompilE": ("compile-n", {}, None),
 }
 MEXICO, OFFICIAL_LANGUAGE = "/m/0b90_r", "/location/country/official_language"
 
-args = options(__doc__, rank=50, epochs=3)
+args = options(__doc__, rank=50, epochs=3, models=[*MODELS])
 kg = graph(args, "fb15k-237")
 labels = pd.read_csv(
     args.data / "fb15k-237/entity_names.tsv.gz", sep="\t", header=None, index_col=0, quoting=csv.QUOTE_NONE
 )[1]
 rows, compositions, analyses = [], {}, {}
-for name, (recipe, changes, paper) in MODELS.items():
+for name in args.models:
+    recipe, changes, paper = MODELS[name]
     settings = {
         "hidden_channels": args.rank,
         "epochs": args.epochs,
@@ -39,7 +41,7 @@ for name, (recipe, changes, paper) in MODELS.items():
     model, result = trained(f"rationality-{name}", kg, recipe, **settings, **changes)
     analyses[name] = analyze(model, kg, max_links=250, neighbors=10)
     summary = analyses[name].summary() | {"rationality": composite_rationality(model, kg)}
-    distances = composite_rationality(model, kg, view="distance")
+    distances = None if name == "Composite" else composite_rationality(model, kg, view="distance")
     rows.append(
         {"model": name, "test MRR": result["test"]["mrr"], "paper": paper, **summary, "as distances": distances}
     )
