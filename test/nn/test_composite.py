@@ -22,7 +22,7 @@ from torch_kgcr import (
     save_model,
     train,
 )
-from torch_kgcr.graph import triples_of
+from torch_kgcr.graph import random_split, triples_of
 from torch_kgcr.nn import Composite, Fusion, make_solver
 
 NODES, RELATIONS = 14, 2
@@ -70,6 +70,8 @@ def without_kernels():
 def test_scores_are_those_of_the_definition(seed, size, peers, budget, context):
     links = sorted(random_links(random.Random(seed), NODES, RELATIONS, size))
     (weights, ratios), table = by_the_definition(links, peers), adjacency(links)
+    degree = 1 + table.sum((0, 2))
+    weights *= (degree.mean() / degree)[:, None] ** 0.25
     rel, head = torch.cartesian_prod(torch.arange(2 * RELATIONS), torch.arange(NODES)).T
     with memory_budget(budget), context():
         scorer = Composite(peers).bind(graph_of(links, NODES, RELATIONS))
@@ -103,7 +105,7 @@ def test_the_evidence_is_what_its_names_say():
         "tail's expected links": (table.sum(1) @ alpha.T)[rel] / 10,
         "resource allocation": 3 * (joins / joins.sum(1).clamp(min=1) @ joins)[head],
     }
-    fusion = Fusion(Composite(), graph_of(links, NODES, RELATIONS), evidence={"composite": list(expected)})
+    fusion = Fusion(Composite(discount=0), graph_of(links, NODES, RELATIONS), evidence={"composite": list(expected)})
     (tail, features, logit), _ = fusion.bound().shortlisted(head, rel)
     unsquashed = features.abs().expm1().copysign(features) / 200
     wanted = torch.stack([values.gather(1, tail) * logit.isfinite() for values in expected.values()], dim=2)
@@ -169,7 +171,17 @@ def test_the_commands_show_its_reasons(cli, tmp_path):
     assert sum(reason["weight"] for reason in found["reasons"]) == pytest.approx(found["score"])
     assert any(reason["note"].startswith("virus is like bacterium") for reason in found["reasons"][:8])
     assert cli.json(*question)["entities"][0]["entity"] == "bacterium"
+    link = cli.json("predict", "umls", "--model", model, "--head", "virus", "--relation", "causes")["links"][0]
+    answers = cli.json("ask", "umls", "SELECT ?x { :virus :causes ?x }", "--model", model)["answers"]
+    assert next(one["score"] for one in answers if not one["known"]) == pytest.approx(link["score"], abs=1e-4)
     assert "no weights to tune" in cli.error("train", "umls", "--architecture", "composite", "--tune", "--out", model)
+
+
+def test_it_has_learned_nothing_that_another_split_or_a_part_of_its_graph_could_leak(umls):
+    model, other = train(umls, architecture="composite"), random_split(umls, 5)
+    assert evaluate_links(model, other) == evaluate_links(Composite(), other)
+    part = umls.with_splits([triples_of(data)[:, :900] for data in (umls.train, umls.val, umls.test)])
+    assert len(Session(part, model).predict(head="virus", top=3)) == 3
 
 
 def test_quick_trains_no_embedding_beats_its_predictor_and_cites_peers(umls, tmp_path):

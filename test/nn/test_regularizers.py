@@ -97,6 +97,18 @@ def test_the_compiled_loops_draw_and_give_what_the_tensors_do(kind, umls, monkey
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
+def test_factors_that_are_no_plain_lookups_give_the_same_risk(umls):
+    class Broadcasting(DistMult):
+        def factors(self, *triples):
+            return torch.broadcast_tensors(*super().factors(*triples))
+
+    risks = []
+    for kind in (DistMult, Broadcasting):
+        torch.manual_seed(0)
+        risks.append(CompilE(umls.train, 1.0)(kind(135, 46, 32), *TripleIndex(umls.train).triples()[:, ::100]))
+    torch.testing.assert_close(*risks)
+
+
 def test_ten_neighbours_are_drawn_evenly_and_thirty_are_too_many():
     links = [(head, 0, 0) for head in range(1, 31)] + [(head, 0, 31) for head in range(31)]
     facts = torch.tensor([[1, 0, 0]] * 2000 + [[1, 0, 31]]).T

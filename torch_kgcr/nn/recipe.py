@@ -38,7 +38,9 @@ class ModelSettings(_Settings):
         num_layers: The layers of NBFNet and ULTRA. With ``None``, here and below, the class's default holds.
         dependent: Whether NBFNet's message weights depend on the question's relation.
         max_length: The most atoms in the body of a rule.
-        peers: The most peers of an entity in ``composite``.
+        peers: The most peers of an entity in :class:`~torch_kgcr.nn.Composite`.
+        ridge: Its penalty on the weights.
+        discount: Its discount for entities with many links.
     """
 
     architecture: str = "complex"
@@ -49,6 +51,8 @@ class ModelSettings(_Settings):
     dependent: bool | None = None
     max_length: int | None = None
     peers: int | None = None
+    ridge: float | None = None
+    discount: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

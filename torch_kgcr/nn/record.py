@@ -62,7 +62,19 @@ class Record:
     def compare(self, kg: KnowledgeGraph) -> GraphChange:
         """Returns how the links of ``kg``, under any ids, differ from those that the model was trained on."""
         learned = self.links if self.inductive else self.trained_on()  # Only a table of entities memorises links.
-        return compare_links(self.links, learned, self.holdout, (self.entities, self.relations), kg)
+        change = compare_links(self.links, learned, self.holdout, (self.entities, self.relations), kg)
+        if self._has_learned:
+            return change
+        none = change.deleted[:, :0]
+        same = change.kind == "same"
+        return change._replace(
+            kind="same" if same else "other", deleted=change.deleted if same else none, memorised=none
+        )
+
+    @property
+    def _has_learned(self) -> bool:
+        """False for Composite outside a fusion, which keeps nothing of its links."""
+        return not (self.recipe.model.architecture == "composite" and self.inductive == "all")
 
     def describe(self, kg: KnowledgeGraph) -> KnowledgeGraph:
         """Returns ``kg`` with the display names and types that the model was trained with, where it has none."""
@@ -132,7 +144,11 @@ class Record:
         try:
             return kg.renumber(entities, self.relations)
         except InputError as error:
-            others = "ultra_4g" if self.inductive else "nbfnet, rules or ultra, which need no table of entities"
+            others = (
+                "composite or ultra_4g"
+                if self.inductive
+                else "composite, nbfnet, rules or ultra, which need no table of entities"
+            )
             ways = "train one on this" + " (with --from MODEL, if it has only grown)" * (not self.inductive) + ","
             raise InputError(f"the model is from another graph: {error}; {ways} or use {others}") from None
 
@@ -144,6 +160,8 @@ class Record:
                 table of entities, it must be the model's own graph: see :meth:`compare`.
             split: The split to be measured. If it is ``"test"``, the model must not have been validated on it.
         """
+        if not self._has_learned:
+            return
         self.check_ids(kg)
         if not self.inductive:
             self.compare(kg).check(inductive=False)

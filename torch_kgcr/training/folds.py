@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.nn import Composite, Fusion
-from torch_kgcr.nn.fusion.evidence.composite import PEERS
+from torch_kgcr.nn.fusion.evidence.composite import IN_FUSION
 from torch_kgcr.nn.fusion.first_stage_fit import fit_first_stage
 from torch_kgcr.nn.fusion.sizes import Sizes
 from torch_kgcr.nn.modes import evaluating
@@ -45,7 +45,7 @@ def with_further_folds(
     for is_held in folds:
         rest, held = (to_data(links[:, mask], kg.num_nodes, kg.num_relations) for mask in (~is_held, is_held))
         with torch.random.fork_rng([]):
-            of_fold, answers = Fusion(Composite(PEERS), rest, evidence=evidence), TripleIndex(held)
+            of_fold, answers = Fusion(Composite(**IN_FUSION), rest, evidence=evidence), TripleIndex(held)
         of_fold.load_fitted(fitted)
         if "rules" in evidence:
             count_constants(of_fold.rules, of_fold.observed)

@@ -16,7 +16,7 @@ from torch_kgcr.evaluation.links import held_out_links
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, to_data, triples_of
 from torch_kgcr.graph.mirrors import implied_mirrors
 from torch_kgcr.graph.prior import MISSING_PER_OBSERVED
-from torch_kgcr.nn import Fusion, Predictor
+from torch_kgcr.nn import Composite, Fusion, Predictor
 from torch_kgcr.nn.fusion.calibrator_fit import fit_calibrator
 from torch_kgcr.nn.fusion.first_stage_fit import fit_first_stage
 from torch_kgcr.nn.fusion.sizes import Sizes
@@ -50,7 +50,7 @@ def fit_fusion(
     predicts the tenth. Validation links then choose the reranker's epoch and the blend weight, and fit the calibrator.
 
     Without ``retrain``, the two stages are fitted on three quarters of the validation links. The fusion can then be
-    measured on test links only.
+    measured on test links only. :class:`~torch_kgcr.nn.Composite` memorises nothing, so it needs no ``retrain``.
 
     Args:
         fusion: The fusion, built on ``kg.train`` and on a trained predictor. It is changed in place.
@@ -75,6 +75,8 @@ def fit_fusion(
     if not torch.equal(fusion.observed.triples(), TripleIndex(kg.train).triples()):
         raise InputError("the fusion observes other links than the training links; build it on kg.train")
     held_out_links(fusion.model, kg, "val")  # It refuses a predictor that has seen them.
+    if retrain is None and isinstance(fusion.model, Composite):
+        retrain = lambda graph: fusion.model  # noqa: E731
     settings = {"max_length": fusion.max_length, "evidence": fusion.evidence}
 
     def take_over(fitted: Fusion) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch_kgcr.arguments import checked
 from torch_kgcr.errors import InputError, unknown
 from torch_kgcr.graph import KnowledgeGraph
-from torch_kgcr.nn.fusion.evidence.composite import PEERS
+from torch_kgcr.nn.fusion.evidence.composite import IN_FUSION
 from torch_kgcr.nn.recipe import Recipe
 from torch_kgcr.nn.registry import architecture_named
 from torch_kgcr.training.network_presets import network_recipe
@@ -113,7 +113,7 @@ def recipe_for(recipe: str | Recipe, kg: KnowledgeGraph, factorizes: bool, setti
 def _quick(settings: dict[str, Any]) -> Recipe:
     if settings.get("architecture", "composite") != "composite":
         raise InputError(f"the recipe quick trains no {settings['architecture']}; leave out the recipe or the model")
-    return Recipe("composite", epochs=1, peers=PEERS, fusion=True, evidence=_WITHOUT_VECTORS).changed(**settings)
+    return Recipe("composite", epochs=1, fusion=True, evidence=_WITHOUT_VECTORS, **IN_FUSION).changed(**settings)
 
 
 def _is_small(kg: KnowledgeGraph) -> bool:

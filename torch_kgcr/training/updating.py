@@ -75,7 +75,8 @@ def update_predictor(
     model.record = None
     usual = old.recipe if old is not None and recipe == "default" else recipe_of(model, recipe, kg, dict(settings))
     if old is not None and not (new or is_asked):
-        log.info("The graph has no new training links, so the weights stay as they are. To train on, pass --epochs.")
+        advice = " To train on, pass --epochs." if old.history else ""
+        log.info("The graph has no new training links, so the weights stay as they are.%s", advice)
         model.record = Record.of(kg, usual, history=list(old.history), inductive=getattr(model, "inductive", None))
         model.eval()
     else:

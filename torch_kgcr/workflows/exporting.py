@@ -37,9 +37,7 @@ def export(
     loaded = load_model(os.fspath(model)) if isinstance(model, str | os.PathLike) else model
     record, embedding = record_of(loaded), next((part for part in parts_of(loaded) if isinstance(part, KGEModel)), None)
     if embedding is None:
-        raise InputError(
-            f"{type(loaded).__name__} has no embeddings of links to export; train one with kgcr train's default"
-        )
+        raise InputError("the model has no embeddings of links to export; train one with kgcr train's default recipe")
     if record is None:
         raise InputError(
             "this model does not know its names; save it with save_model(model, path, kg), and export that"

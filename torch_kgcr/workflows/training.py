@@ -185,7 +185,7 @@ def _save(model: Any, path: Path) -> None:
         save_model(model, target)
         kind, epochs = "the best" if whole else "a partial model, the best", len(model.record.history)
         what = "a model of all links" if model.record.all_links and whole else f"{kind} of {epochs} epochs"
-        log.info("Saved %s to %s", what if epochs else "the rules", target)
+        log.info("Saved %s to %s", what if epochs else "the model", target)
     if whole and (checkpoint := checkpoint_of(path)) is not None:
         checkpoint.unlink(missing_ok=True)
         if partial.is_file() and holds(partial, "model") and not _finished(partial):

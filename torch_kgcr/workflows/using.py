@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_kgcr.errors import InputError, PartialModelWarning
 from torch_kgcr.graph import KnowledgeGraph, TripleIndex, random_split, to_data, triples_of
 from torch_kgcr.graph.edges import no_links
-from torch_kgcr.nn import Fusion, KGEModel, Solver
+from torch_kgcr.nn import Composite, Fusion, KGEModel, Solver
 from torch_kgcr.nn.binding import parts_of
 from torch_kgcr.nn.changes import GraphChange
 from torch_kgcr.nn.fusion.around import fit_on_validation_links, fusion_around
@@ -124,12 +124,12 @@ def is_calibrated(model: Any) -> bool:
 
 
 def can_calibrate(model: Any, kg: KnowledgeGraph) -> bool:
-    """Whether a predictor is calibrated, or can be so in little time. An inductive one has slow rows."""
+    """Whether a predictor is calibrated, or can be so in little time. Most inductive ones have slow rows."""
     if is_calibrated(model):
         return True
     record = record_of(model)
     num_validation_links = kg.val.num_edges if record is None else record.val_links.shape[1]
-    return num_validation_links > 0 and not getattr(model, "inductive", None)
+    return num_validation_links > 0 and (isinstance(model, Composite) or not getattr(model, "inductive", None))
 
 
 def calibrated_fusion(model: Any, kg: KnowledgeGraph, in_use: InUse, progress: bool) -> Fusion:

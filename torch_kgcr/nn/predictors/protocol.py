@@ -1,7 +1,8 @@
 """What the library asks of a link predictor."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -15,6 +16,13 @@ from torch_kgcr.nn.modes import device_of
 from torch_kgcr.nn.vectors import as_real
 
 Factors = tuple[Tensor, Tensor, Tensor]
+F = TypeVar("F", bound=Callable[..., Factors])
+
+
+def lookups(factors: F) -> F:
+    """Marks a ``factors`` method whose results are rows of tables of one width, each chosen by its own index alone."""
+    factors.is_lookup = True  # type: ignore[attr-defined]
+    return factors
 
 
 class ScoresTails(Protocol):

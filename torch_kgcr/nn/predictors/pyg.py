@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.nn import kge
 
 from torch_kgcr.memory import chunks, fitting
-from torch_kgcr.nn.predictors.protocol import Factors, Scorer
+from torch_kgcr.nn.predictors.protocol import Factors, Scorer, lookups
 from torch_kgcr.nn.vectors import as_real, at_least_float32, from_parts, inner_products, negative_distances
 
 
@@ -37,6 +37,7 @@ class PyGScorer(torch.nn.Module, Scorer):
 class PyGDistMult(PyGScorer):
     """PyG's ``DistMult``."""
 
+    @lookups
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         head, tail = _both_ends(self.model.node_emb, head_index, tail_index)
         return head, self.model.rel_emb(rel_type % self.num_relations), tail
@@ -48,12 +49,13 @@ class PyGDistMult(PyGScorer):
 class PyGComplEx(PyGScorer):
     """PyG's ``ComplEx``. The inverse of a relation is its conjugate."""
 
+    @lookups
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         model, (rel, sign) = self.model, self._direction(rel_type)
         head, tail = _both_ends(
             lambda ids: from_parts(model.node_emb(ids), model.node_emb_im(ids)), head_index, tail_index
         )
-        return head, from_parts(model.rel_emb(rel), sign * model.rel_emb_im(rel)), tail.conj()
+        return head, from_parts(model.rel_emb(rel), sign * model.rel_emb_im(rel)), tail.conj_physical()
 
     def score_tails(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         queries, model = self.translate(head_index, rel_type), self.model

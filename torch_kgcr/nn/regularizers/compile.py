@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 from torch_kgcr.errors import InputError, require_positive
 from torch_kgcr.graph import TripleIndex, to_data, triples_of
 from torch_kgcr.graph.edges import check_triples, sizes_of
-from torch_kgcr.graph.syncs import sizes_are_free, totals
+from torch_kgcr.graph.syncs import prune, sizes_are_free, totals
 from torch_kgcr.nn.predictors.adapt import as_scorer, check_sizes
 from torch_kgcr.nn.predictors.protocol import Predictor, Scorer
 from torch_kgcr.nn.regularizers.fused import fused_risk
@@ -150,7 +150,7 @@ class CompilE(Module):
         shared, _, compared = zip(*(mode.partition("-") for mode in self.modes), strict=True)
         neighborhoods = [self.samplers[parts](facts, self.neighbors) for parts in shared]
         compared = tuple(parts or "hrt" for parts in compared)
-        if sizes_are_free(facts):
+        if sizes_are_free(facts) and hasattr(scorer.factors, "is_lookup"):
             risk = fused_risk(scorer, neighborhoods, compared)
         else:
             risk = torch.stack([_risk(scorer, *mode) for mode in zip(neighborhoods, compared, strict=True)]).mean()
@@ -190,11 +190,12 @@ class CompilE(Module):
 
 def _risk(scorer: Scorer, neighborhood: Neighborhood, compared: str) -> Tensor:
     """The mean risk in one mode, with a damped gradient."""
-    factors = scorer.factors(*neighborhood.parts)
+    rows = prune(neighborhood.mask[:, 0])
+    factors = scorer.factors(*(part[rows] for part in neighborhood.parts))
     # Column 0 is the fact's own. The parts that its neighbours share have no other, and are multiplied first.
     chosen = [_Damped.apply(factors[i]) for i in range(3) if "hrt"[i] in compared]
     chosen = [f for f in chosen if f.shape[1] == 1] + [f for f in chosen if f.shape[1] > 1]
-    risk, defined = relative_residual(as_real(reduce(torch.mul, chosen)), neighborhood.mask)  # [B, 1 + K, d]
+    risk, defined = relative_residual(as_real(reduce(torch.mul, chosen)), neighborhood.mask[rows])  # [B, 1 + K, d]
     return (risk * defined).sum() / defined.sum().clamp(min=1)
 
 

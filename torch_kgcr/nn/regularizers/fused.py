@@ -19,7 +19,7 @@ def fused_risk(scorer: Scorer, neighborhoods: Sequence[Neighborhood], compared: 
     """The mean risk over some modes, with a damped gradient. Each distinct factor is looked up once.
 
     Args:
-        scorer: The model.
+        scorer: A model whose ``factors`` are :func:`~torch_kgcr.nn.predictors.protocol.lookups`.
         neighborhoods: The facts and their neighbours in each mode.
         compared: The parts, out of ``"hrt"``, whose product each mode compares.
     """

@@ -14,7 +14,8 @@ from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, 
 from torch_kgcr.nn.predictors.composite.composite import Composite
 from torch_kgcr.nn.predictors.composite.sums import Terms
 
-PEERS = 96  # More would cost time at every binding, and a fusion gains nothing from them.
+# More peers would cost time at every binding. A reranker sees the numbers of links, and needs no discount for them.
+IN_FUSION: dict[str, Any] = {"peers": 96, "discount": 0.0}
 _PROPOSED = 64
 _ENDS = ("head", "tail")
 _OF_EACH_END = (
@@ -38,7 +39,7 @@ class CompositeEvidence(EvidenceSource):
 
     def __init__(self) -> None:
         super().__init__()
-        self.composite = Composite(PEERS)
+        self.composite = Composite(**IN_FUSION)
 
     def prepare(self, scorer: Any) -> None:
         self.scorer = scorer.composite

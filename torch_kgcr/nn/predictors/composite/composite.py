@@ -29,9 +29,9 @@ _LOGIT_SLOPE = 1.5
 class Composite(Module):
     r"""Composite reasoning (`Cui and Zhang 2024 <https://doi.org/10.1609/aaai.v38i8.28675>`_, Eq. 2) in closed form.
 
-    Each entity is a sparse vector :math:`x` of its links, its neighbours and its relations. Its *peers* are the
-    entities of ``connected(h)`` whose vectors have the highest cosine to its own, and a ridge regression gives their
-    weights, as in linear recommenders (`Steck 2019 <https://arxiv.org/abs/1905.03375>`_):
+    Each entity is a sparse vector :math:`x` of its links, its neighbours and its relations. Its *peers* are those
+    of its neighbours and of ``connected(h)`` whose vectors have the highest cosine to its own. A ridge regression gives
+    their weights, as in linear recommenders (`Steck 2019 <https://arxiv.org/abs/1905.03375>`_):
 
     .. math:: \alpha_h = \operatorname*{argmin}_a \|x_h - \textstyle\sum_i a_i x_i\|^2 + \lambda \|a\|^2
 
@@ -46,6 +46,8 @@ class Composite(Module):
     Args:
         peers: The most peers of an entity. The time grows with its square.
         ridge: :math:`\lambda`, as a multiple of the mean squared length of the vectors.
+        discount: The weights of an entity are divided by this power of its number of links, relative to the mean.
+            Otherwise entities with many links would score too high as tails. With 0, the weights are the regression's.
 
     Example:
         >>> from torch_kgcr import read_graph
@@ -58,9 +60,10 @@ class Composite(Module):
 
     inductive = "all"
 
-    def __init__(self, peers: int = 192, ridge: float = 1.0) -> None:
+    def __init__(self, peers: int = 192, ridge: float = 1.0, discount: float = 0.25) -> None:
         super().__init__()
         self.peers, self.ridge = checked("peers", peers, int), checked("ridge", ridge, float)
+        self.discount = checked("discount", discount, float)
         require_positive(peers=peers, ridge=ridge)
         self._last: _Solved | None = None
 
@@ -70,16 +73,17 @@ class Composite(Module):
 
     def weights(self, index: TripleIndex) -> Weights:
         """Returns the weights for the links of an ``index``."""
-        last, settings = self._last, (self.peers, self.ridge, index.num_nodes, index.num_relations, index.device)
+        last, own = self._last, (self.peers, self.ridge, self.discount)
+        settings = *own, index.num_nodes, index.num_relations, index.device
         if last is None or last.settings != settings or not all(map(torch.equal, last.links, index.buffers())):
-            last = self._last = _Solved(settings, list(index.buffers()), Weights(index, self.peers, self.ridge))
+            last = self._last = _Solved(settings, list(index.buffers()), Weights(index, *own))
         return last.weights
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_last": None}  # A copy or a pickle holds nothing of a graph.
 
     def extra_repr(self) -> str:
-        return f"peers={self.peers}, ridge={self.ridge}"
+        return f"peers={self.peers}, ridge={self.ridge}, discount={self.discount}"
 
 
 class _Solved(NamedTuple):

@@ -12,7 +12,7 @@ _SLAB = 128  # The features in one matmul.
 
 
 def nearest(profiles: Profiles, heads: Tensor, size: int) -> Tensor:
-    """``[B, size]``: the entities of ``connected(h)`` with the highest cosine to each head, padded with -1.
+    """``[B, size]``: the entities within two links of each head that have the highest cosine, padded with -1.
 
     The product in that cosine leaves out the relations, and is sampled at hubs. Ties go to the lower id.
     """

@@ -42,14 +42,15 @@ class Weights(SparseRows):
         index: The links.
         size: The most peers of an entity.
         ridge: The penalty on the weights, as a multiple of the mean squared length of the scaled vectors.
+        discount: An entity's weights are divided by this power of its number of links, relative to the mean.
 
     Attributes:
-        residual_ratio: ``[N]``: the share of each entity's vector that its peers leave unexplained.
+        residual_ratio: ``[N]``: the share of each entity's vector that the regression leaves unexplained.
     """
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def __init__(self, index: TripleIndex, size: int, ridge: float) -> None:
+    def __init__(self, index: TripleIndex, size: int, ridge: float, discount: float) -> None:
         profiles, device = Profiles.of(index), index.device
         every = torch.arange(index.num_nodes, device=device)
         met = profiles.totals(profiles.member_starts.diff().clamp(max=MOST_MEMBERS)[profiles.features])
@@ -74,6 +75,8 @@ class Weights(SparseRows):
                 values[heads, :width], self.residual_ratio[heads] = _solve(
                     profiles, heads, peers[heads, :width].long(), penalty
                 )
+        degree = 1.0 + index.links_of(every)[1]
+        values *= (degree / degree.mean())[:, None] ** -discount
         super().__init__(offsets(count), peers[peers >= 0], values[peers >= 0])
 
     @cached_property

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from torch_kgcr.nn.predictors.embedding.base import KGEModel
-from torch_kgcr.nn.predictors.protocol import Factors
+from torch_kgcr.nn.predictors.protocol import Factors, lookups
 from torch_kgcr.nn.registry import register
 from torch_kgcr.nn.vectors import as_complex, as_real
 
@@ -29,6 +29,7 @@ class ComplEx(KGEModel):
     def translate(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         return as_real(as_complex(self.node_emb(head_index)) * as_complex(self.rel_emb(rel_type)))
 
+    @lookups
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         head, rel, tail = map(
             as_complex, (self.node_emb(head_index), self.rel_emb(rel_type), self.node_emb(tail_index))

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn import Embedding
 
 from torch_kgcr.nn.predictors.embedding.base import KGEModel
-from torch_kgcr.nn.predictors.protocol import Factors
+from torch_kgcr.nn.predictors.protocol import Factors, lookups
 from torch_kgcr.nn.registry import register
 
 
@@ -28,5 +28,6 @@ class CP(KGEModel):
     def translate(self, head_index: Tensor, rel_type: Tensor) -> Tensor:
         return self.node_emb(head_index) * self.rel_emb(rel_type)
 
+    @lookups
     def factors(self, head_index: Tensor, rel_type: Tensor, tail_index: Tensor) -> Factors:
         return self.node_emb(head_index), self.rel_emb(rel_type), self.tail_emb(tail_index)
