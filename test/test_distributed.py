@@ -37,7 +37,7 @@ def results(model_file):
     settings = {"hidden_channels": 8, "epochs": 2, "batch_size": 500, "lr": 0.3}
     changes = [{"negatives": 0}, {"negatives": 2000}, {"optimizer": "adam", "lr": 0.03}]
     changes += [{"fusion": True, "max_length": 1, "epochs": 1}]
-    with patch("torch_kgcr.training.reranking.EPOCHS", 2):
+    with patch.multiple("torch_kgcr.nn.fusion.sizes", SMALL_GRAPH_EPOCHS=1, SMALL_GRAPH_FOLDS=2):
         models = [train(kg, "n3", **settings | change) for change in changes]
     models += [train(kg, architecture=name, epochs=1, max_steps=5, max_length=1) for name in ("neurallp", "rules")]
     quick = {"epochs": 1, "max_steps": 8, "batch_size": 15, "val_queries": 1, "hidden_channels": 8, "dropout": 0}

@@ -15,8 +15,8 @@ import pytest
 
 import torch_kgcr
 from torch_kgcr.nn import ComplEx
+from torch_kgcr.nn.fusion.sizes import SMALL_GRAPH_EPOCHS, SMALL_GRAPH_FOLDS
 from torch_kgcr.training import solver_presets
-from torch_kgcr.training.reranking import EPOCHS as RERANKER_EPOCHS
 
 ROOT = Path(__file__).parents[1]
 PAGES = "tutorial", "concepts", "missing_links", "extending", "predictors", "solvers", "learned", "query_graphs"
@@ -50,7 +50,8 @@ def check_run(result, cli):
 def test_the_readme_works_as_it_is_written(cli, tmp_path, monkeypatch, capsys):
     """Its commands run in their order and at their real defaults."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("torch_kgcr.training.reranking.EPOCHS", RERANKER_EPOCHS)
+    monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_EPOCHS", SMALL_GRAPH_EPOCHS)
+    monkeypatch.setattr("torch_kgcr.nn.fusion.sizes.SMALL_GRAPH_FOLDS", SMALL_GRAPH_FOLDS)
     text = (ROOT / "README.md").read_text()
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^kgcr (.*)", text, re.M)]
     found = {arguments[0]: cli.json(*arguments) for arguments in commands}

@@ -122,6 +122,7 @@ def test_recipes_have_the_regularisers_that_they_name(umls):
     }
     assert found == {
         "default": ["n3", "compile"],
+        "quick": [],
         "plain": [],
         "n3": ["n3"],
         "dura": ["dura"],

@@ -6,7 +6,7 @@ import pandas as pd
 
 from torch_kgcr.errors import InputError
 from torch_kgcr.io import load_model
-from torch_kgcr.nn import CIBLE, ComplEx, KGEModel, RotatE
+from torch_kgcr.nn import CIBLE, ComplEx, Fusion, KGEModel, RotatE
 from torch_kgcr.nn.binding import parts_of
 from torch_kgcr.nn.record import record_of
 from torch_kgcr.workflows.common import Model, PathLike
@@ -37,7 +37,8 @@ def export(
     loaded = load_model(os.fspath(model)) if isinstance(model, str | os.PathLike) else model
     record, embedding = record_of(loaded), next((part for part in parts_of(loaded) if isinstance(part, KGEModel)), None)
     if embedding is None:
-        raise InputError("the model has no embeddings of links to export; train one with kgcr train's default recipe")
+        kind = type(loaded.model if isinstance(loaded, Fusion) else loaded).__name__
+        raise InputError(f"{kind} has no embeddings of links to export; train one with kgcr train's default recipe")
     if record is None:
         raise InputError(
             "this model does not know its names; save it with save_model(model, path, kg), and export that"

@@ -43,13 +43,17 @@ class Sizes(NamedTuple):
         is_sparse = kg.train.num_edges < 5 * kg.num_nodes  # Elsewhere, the composite weights do the work of long rules.
         is_dense = 20 * kg.train.num_edges > kg.num_nodes**2  # An embedding then says most, and further folds lack it.
         is_large = kg.train.num_edges >= 50_000
+        if is_large:
+            folds, epochs = 1, 10 if kg.train.num_edges >= 150_000 else 20
+        else:
+            folds, epochs = (1, 2 * SMALL_GRAPH_EPOCHS) if is_dense else (SMALL_GRAPH_FOLDS, SMALL_GRAPH_EPOCHS)
         return cls(
             holdout_share=min(0.1, 30_000 / max(1, kg.train.num_edges)),
-            folds=1 if is_large or is_dense else SMALL_GRAPH_FOLDS,
+            folds=folds,
             rule_length=None if is_sparse else 2,
             first_stage_rows=rows(3.5e8, 500, 8000),
             reranker_rows=rows(5e9, 1000, 40_000),
-            reranker_epochs=(10 if kg.train.num_edges >= 150_000 else 20) if is_large else SMALL_GRAPH_EPOCHS,
+            reranker_epochs=epochs,
             validation_links=rows(1.25e8, 500, 2500),
             blend_weights=(1.0,) if is_large else (0.3, 0.65, 1.0),
             calibration_links=rows(4e7, 500, 4000),
