@@ -46,8 +46,7 @@ class Fusion(Module, Scorer):
     Args:
         model: Anything that :func:`~torch_kgcr.as_scorer` takes.
         train: The links that it reads, until :meth:`bind` gives it others.
-        max_length: The most atoms in a rule. By default as in :func:`~torch_kgcr.training.mine_rules`, or 2 where an
-            entity has links to a tenth of all.
+        max_length: The most atoms in a rule. By default 2, or 5 where entities have under 5 links each.
         rerank_beams: Whether a solver reranks the rows of a beam, and not only those of anchors. That makes a row
             about three times as slow, and gains more than a wider beam does.
         evidence: The names of its :class:`EvidenceSource` classes, or a dictionary from those to the names of the
