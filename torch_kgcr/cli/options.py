@@ -133,9 +133,9 @@ training = together(
         metavar="NAME",
         help="complex, distmult, cp, transe, rotate, cible, nbfnet, ultra, composite, rules, neurallp or rnnlogic. "
         "For train, also the solvers gnn-qe, ultraquery, betae, cone and clmpt. "
-        "By default, complex in a fusion with rules and counts.",
+        "By default, complex in a fusion with composite weights, rules and counts.",
     ),
-    click.option("--fusion/--no-fusion", default=None, help="Whether to fuse the model with rules and counts."),
+    click.option("--fusion/--no-fusion", default=None, help="Whether to fuse the model with other evidence."),
     click.option(
         "--recipe",
         default="default",

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     options.seed,
 )
 def train(job: Job, **arguments: Any) -> None:
-    """Train a link predictor or a solver, and save it. By default it is a fusion of ComplEx, rules and counts.
+    """Train a link predictor or a solver, and save it. By default it is a fusion of ComplEx and other evidence.
 
     If it is killed, the same command resumes from MODEL.checkpoint. Ctrl-C saves the best model so far as a partial
     one, and as MODEL.partial if MODEL holds a finished one.

@@ -1,1 +1,1 @@
-"""One calibrated probability from an embedding, rules and counts."""
+"""One calibrated probability from an embedding, composite weights, rules and counts."""
