@@ -35,7 +35,7 @@ def connected(data: Data, head_index: Tensor, *, num_relations: int | None = Non
         [[0], [1]]
     """
     head, tail = ends_of(data)
-    size, _ = sizes_of(data, num_relations=num_relations or 1)
+    size, _ = sizes_of(data, num_relations=num_relations or 1)  # Counting the relations would cost a pass.
     head_index = torch.as_tensor(head_index, device=head.device).view(-1)
     check_all_ids([(ids, size, "entity") for ids in (head_index, head, tail)])
     if not can_compile(head):

@@ -46,6 +46,12 @@ def places(keys: Tensor) -> Tensor:
     return torch.arange(len(keys), device=keys.device) - first_of_run(keys)
 
 
+def best_first(group: Tensor, values: Tensor) -> Tensor:
+    """The order that sorts elements by their group, and each group from its highest value on. Ties keep their order."""
+    order = values.argsort(descending=True, stable=True)
+    return order[group[order].argsort(stable=True)]
+
+
 def first_of_run(keys: Tensor) -> Tensor:
     """For each element, the position at which its run of equal ones starts."""
     starts = run_starts(keys)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, find, pieces, places, running_sum, sorted_values
+from torch_kgcr.graph.sparse import best_first, expand, find, pieces, places, running_sum, sorted_values
 from torch_kgcr.memory import fitting
 from torch_kgcr.nn.predictors.rules.grounding import branches
 from torch_kgcr.training.rules.paths import UNSEEN
@@ -42,8 +42,7 @@ def constant_rules(index: TripleIndex) -> tuple[Tensor, Tensor]:
         own, body = keys // len(size), keys % len(size)
         confidence = true / (UNSEEN + size[body])
         kept = ((confidence >= _LEAST_CONFIDENCE) & (body != rows[part][own])).nonzero()[:, 0]
-        kept = kept[confidence[kept].argsort(descending=True, stable=True)]
-        kept = kept[own[kept].argsort(stable=True)]
+        kept = kept[best_first(own[kept], confidence[kept])]
         cheap = running_sum(own[kept], size[body[kept]]) <= _PREDICTIONS
         kept = kept[cheap & (places(own[kept]) < quota[part][own[kept]])]
         found.append((torch.stack([rows[part][own[kept]], body[kept]]), confidence[kept]))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_kgcr.errors import InputError
-from torch_kgcr.graph.sparse import places
+from torch_kgcr.graph.sparse import best_first, places
 from torch_kgcr.graph.syncs import merge_repeats, tally, totals
 from torch_kgcr.memory import block_rows, chunks
 from torch_kgcr.nn.fusion.evidence.source import CandidateRows, EvidenceSource, register_evidence
@@ -49,8 +49,7 @@ class VectorEvidence(EvidenceSource):
         self.length = self.table.norm(dim=1).clamp(min=1e-12)
         # The heads with most links of each relation stand for all in the softmax of an inverse link.
         head, rel = index.split_key(index.keys)
-        order = index.offsets.diff().argsort(descending=True, stable=True)
-        order = order[rel[order].argsort(stable=True)]
+        order = best_first(rel, index.offsets.diff())
         order = order[places(rel[order]) < _MAIN_HEADS]
         self.main_heads = head[order].split(tally(rel[order], 2 * index.num_relations).tolist())
 

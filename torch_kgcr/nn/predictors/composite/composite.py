@@ -14,7 +14,7 @@ from torch_kgcr.compiled import large_empty
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
 from torch_kgcr.graph.edges import turned_forward
-from torch_kgcr.graph.sparse import expand, expand_each, places
+from torch_kgcr.graph.sparse import best_first, expand, expand_each, places
 from torch_kgcr.nn.predictors.composite.sums import Terms
 from torch_kgcr.nn.predictors.composite.weights import Weights
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
@@ -150,8 +150,7 @@ class BoundComposite(BoundScorer):
         stated[2 * (end // size), torch.arange(len(end), device=end.device)] = weights.peers[entry].long()
         holds = self.observed.contains(*stated)
         link, weight, stated = end[holds] % size, weights.values[entry[holds]], stated[:, holds]
-        order = weight.argsort(descending=True, stable=True)
-        order = order[link[order].argsort(stable=True)]
+        order = best_first(link, weight)
         order = order if top is None else order[places(link[order]) < top]
         triples = turned_forward(stated[:, order], self.num_relations).T.tolist()
         reasons: list[list[Reason]] = [[] for _ in range(size)]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.compiled import arrays, can_compile, in_threads
-from torch_kgcr.graph.sparse import expand, first_of_run, run_starts
+from torch_kgcr.graph.sparse import best_first, expand, first_of_run, places, run_starts
 from torch_kgcr.nn.predictors.composite.profiles import UNIT, Profiles
 
 MOST_MEMBERS = 1024  # Of a feature that more entities have, evenly spaced ones are met.
@@ -33,11 +33,9 @@ def nearest(profiles: Profiles, heads: Tensor, size: int) -> Tensor:
     product = torch.zeros_like(cells).index_add_(0, slot, profiles.weight[feature].long()[entry])
     row, other = cells // nodes, cells % nodes
     cosine = (product * profiles.shortness[other]).where(other != heads[row], -1)
-    order = cosine.argsort(descending=True, stable=True)
-    order = order[row[order].argsort(stable=True)]
-    place = torch.arange(len(order), device=heads.device) - first_of_run(row)
+    order = best_first(row, cosine)
     spare = out.new_full((len(heads), size + 1), -1)
-    spare[row, place.clamp(max=size)] = other[order].where(cosine[order] >= 0, -1)
+    spare[row, places(row).clamp(max=size)] = other[order].where(cosine[order] >= 0, -1)
     return spare[:, :size].sort(descending=True).values
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, find, offsets
+from torch_kgcr.graph.sparse import expand, offsets
 from torch_kgcr.graph.syncs import tally
 
 UNIT = 1024  # Weights are whole numbers of this fraction, so a sum is the same in any order and on any device.
@@ -42,13 +42,13 @@ class Profiles(NamedTuple):
     def of(cls, index: TripleIndex) -> "Profiles":
         """The profiles of a graph's entities, from its links in both directions."""
         nodes, rows, relations = index.num_nodes, len(index.keys), 2 * index.num_relations
-        head, rel, tail = index.triples()
+        head, _, tail = index.triples()
         every = torch.arange(nodes, device=index.device)
         pairs = torch.cat([head * nodes + tail, every * nodes + every]).unique()
         row_head, row_rel = index.split_key(index.keys)
 
         # The entities with the link (r, t) are the tails of the row (t, r⁻¹), so that row's number is the feature's.
-        row = find(index.keys, index.key(head, rel))[0]
+        row = torch.repeat_interleave(index.offsets.diff(), output_size=len(tail))
         feature = torch.cat([row, rows + pairs // nodes, rows + nodes + row_rel])
         entity = torch.cat([tail, pairs % nodes, row_head])
 

@@ -53,8 +53,11 @@ class Weights(SparseRows):
     def __init__(self, index: TripleIndex, size: int, ridge: float, discount: float) -> None:
         profiles, device = Profiles.of(index), index.device
         every = torch.arange(index.num_nodes, device=device)
-        met = profiles.totals(profiles.member_starts.diff().clamp(max=MOST_MEMBERS)[profiles.features])
-        cost = 16 * size + met * (0 if can_compile(every) else _PATH_BYTES)
+        cost = torch.full_like(every, 16 * size)
+        if not can_compile(every):
+            cost += _PATH_BYTES * profiles.totals(
+                profiles.member_starts.diff().clamp(max=MOST_MEMBERS)[profiles.features]
+            )
         found = [nearest(profiles, every[part], size).int() for part in pieces(cost, fitting(1, device))]
         peers = torch.cat([every.new_empty(0, size).int(), *found])
         count = (peers >= 0).sum(1)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from torch_kgcr.errors import require_positive
 from torch_kgcr.graph import TripleIndex
-from torch_kgcr.graph.sparse import expand, first_occurrences, places, span_of
+from torch_kgcr.graph.sparse import best_first, expand, first_occurrences, places, span_of
 from torch_kgcr.graph.syncs import tally
 from torch_kgcr.memory import chunks, fitting
 from torch_kgcr.nn.predictors.protocol import BoundScorer, indexed
@@ -209,8 +209,7 @@ class BoundRules(BoundScorer):
                 parts.append(torch.stack([by_cell[place], torch.full_like(place, kind), rule[firing]]))
         link, kind, rule = found = torch.cat(parts, dim=1)
         confidence = torch.cat([model.confidence, model.constant_confidence])[rule + (kind > 0) * len(model.confidence)]
-        order = confidence.argsort(descending=True, stable=True)
-        order = order[link[order].argsort(stable=True)]
+        order = best_first(link, confidence)
         counts, (link, kind, rule) = link.bincount(minlength=len(head)), found[:, order[places(link[order]) < top]]
 
         ends = links[:, link[kind == 0]]
